@@ -1,27 +1,37 @@
-PYTHON ?= python3
 BIN := .venv/bin
+STOCK := .venv-stock/bin
+SETUP := pyproject.toml .python-version
+EXTRAS := all,pesq,pyaudio,pipecat,livekit,train
 
-.PHONY: demo test lint
+.PHONY: demo test lint stock
 
 demo: .venv/.base
 	$(BIN)/laidline-stream demo
 
-test: .venv/.dev
+test: .venv/.dev stock
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+	$(STOCK)/pytest -q tests/stock
 
 lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-.venv/.base: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e .
-	touch $@
+stock: .venv-stock/.done
 
-# torch is pinned to the release that the weights were exported with; uv makes the rest quick.
-.venv/.dev: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --no-compile uv torch==2.13.0
-	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -e '.[dev]'
-	touch $@
+.venv/.base: $(SETUP)
+	@.ci/new-venv .venv
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+# uv makes these large installs quick.
+.venv/.dev: $(SETUP)
+	@.ci/new-venv .venv
+	$(BIN)/pip install -q uv
+	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -e '.[$(EXTRAS)]' --group dev
+	@touch $@
+
+.venv-stock/.done: .venv/.dev
+	@.ci/new-venv .venv-stock
+	$(BIN)/uv pip install -q --python $(STOCK)/python -e '.[sims,pesq,webrtc,pipecat,livekit]' --group stock
+	@touch $@

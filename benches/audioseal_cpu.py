@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from stock import RATE, cpu_seconds, detector_cost, generator_cost, save_random_weights
 
 from laidline_stream import Key, Marker
 from laidline_stream.arrays import Floats
@@ -24,6 +23,7 @@ from laidline_stream.carriers.audioseal.tape import BLOCK, BLOCK_FRAMES
 from laidline_stream.files import read_file
 from laidline_stream.samples import speech_paths
 from laidline_stream.streams import StreamSet
+from stock import RATE, cpu_seconds, detector_cost, generator_cost, save_random_weights
 
 
 def unbroken_speech(seconds: int) -> Floats:

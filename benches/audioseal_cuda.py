@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from audioseal_cpu import unbroken_speech
-from stock import RATE, save_random_weights
 
 from laidline_sims.path import parse_path
 from laidline_stream import Detector, Key, Marker
@@ -25,6 +24,7 @@ from laidline_stream.carriers.audioseal.scorer import Window
 from laidline_stream.carriers.audioseal.tape import BLOCK, BLOCK_FRAMES
 from laidline_stream.carriers.audioseal.torch_engine import TorchEngine
 from laidline_stream.streams import StreamSet
+from stock import RATE, save_random_weights
 
 STAND_IN = Path(__file__).parents[1] / "tests/audioseal/standin"
 PATHS = ("g711u", "g722", "opus:12", "g711u > loss:10", "white:20", "reverb:0.3,6")

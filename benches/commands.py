@@ -14,10 +14,10 @@ from contextlib import chdir
 from pathlib import Path
 
 from reading import KEY, speech
-from stock import detector_cost, generator_cost, random_weights
 
 from laidline_stream.audiofile import write_audio
 from laidline_stream.pcm import to_int16
+from stock import detector_cost, generator_cost, random_weights
 
 RATE = 16000
 # A fresh parent, since a child's peak memory starts from that of whoever forked it.

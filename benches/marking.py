@@ -23,7 +23,6 @@ from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineWorker
 from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 from pipecat.workers.runner import WorkerRunner
-from stock import generator_cost, random_weights
 
 from laidline_stream import Key, Marker
 from laidline_stream.audiofile import read_mono
@@ -34,6 +33,7 @@ from laidline_stream.integrations.livekit import MarkedAudioOutput
 from laidline_stream.integrations.pipecat import BotMarker
 from laidline_stream.pcm import to_int16
 from laidline_stream.samples import speech_paths
+from stock import generator_cost, random_weights
 
 RATE = 24_000
 FRAME_BYTES = 2 * RATE // 50

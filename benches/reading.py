@@ -1,7 +1,6 @@
 """CPU cost of reading through the library, beside stock AudioSeal's detector."""
 
 import numpy as np
-from stock import cpu_seconds, detector_cost, random_weights
 
 from laidline_stream import Detector, Key, Marker, RtpReader
 from laidline_stream.audiofile import read_mono
@@ -10,6 +9,7 @@ from laidline_stream.pcm import to_int16
 from laidline_stream.rtp.sender import packetize
 from laidline_stream.samples import speech_paths
 from laidline_stream.streams import StreamSet
+from stock import cpu_seconds, detector_cost, random_weights
 
 KEY = Key.generate(1)
 

@@ -3,13 +3,13 @@
 import math
 
 from reading import KEY, speech
-from stock import cpu_seconds, generator_cost, random_weights
 
 from laidline_stream.carriers import load_carrier
 from laidline_stream.pcm import to_int16
 from laidline_stream.relay import RtpMarker
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.sender import packetize
+from stock import cpu_seconds, generator_cost, random_weights
 
 CODECS = {"pcmu": 8000, "g722": 16000, "opus": 48000}
 

@@ -29,12 +29,12 @@ from pathlib import Path
 
 import numpy as np
 from serving import cpu_seconds, resident_bytes
-from stock import detector_cost
 
 from laidline_stream import Key, Marker
 from laidline_stream.audiofile import read_mono
 from laidline_stream.rtp.sender import packetize
 from laidline_stream.samples import speech_paths
+from stock import detector_cost
 
 SECONDS = 20
 RATE = 8000

@@ -24,6 +24,7 @@ import aiohttp
 import av
 import numpy as np
 import serving
+
 from stock import detector_cost, random_weights
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -1,15 +1,12 @@
 """Numba compilation, set up the same way for every kernel."""
 
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numba
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile on first use, cache on disk, and release the GIL so that the event loop runs on."""
     fast = {"reassoc", "contract", "nsz"}
     options: dict[str, Any] = {"nogil": True, "fastmath": fast, "error_model": "numpy"}

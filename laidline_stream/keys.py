@@ -56,7 +56,7 @@ class Key:
         try:
             data = text.encode() if isinstance(text, str) else text  # bytes may start with a BOM
             fields = json.loads(data) if len(data) <= MAX_FILE_BYTES else None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             fields = None
         if not isinstance(fields, dict) or fields.get("format") != FORMAT:
             raise LaidlineError("not a key file; `laidline-stream keygen` makes one")
@@ -66,7 +66,7 @@ class Key:
             raise LaidlineError(f"the key file is not version {VERSION}; upgrade laidline-stream")
         try:
             key = cls(fields["issuer"], bytes.fromhex(fields["secret"]))
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise LaidlineError("the key file is damaged: bad issuer or secret") from None
         if fields.get("fingerprint") != key.fingerprint:
             raise LaidlineError("the key file is damaged: it does not match its fingerprint")
@@ -124,7 +124,7 @@ class Keyring:
         self.replace(keys)
 
     @classmethod
-    def of(cls, keys: Iterable[Key]) -> "Keyring":
+    def of(cls, keys: Iterable[Key]) -> Keyring:
         """A keyring is shared, not copied, so that `replace` reaches calls in progress."""
         return keys if isinstance(keys, Keyring) else cls(keys)
 

@@ -1,6 +1,6 @@
 """Marks one stream of speech."""
 
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,6 @@ from laidline_stream.keys import Key
 from laidline_stream.mixer import Mixer
 from laidline_stream.payload.code import encode
 from laidline_stream.pcm import EMPTY, PcmInput, checked_rate, like
-
-Kind = TypeVar("Kind", Floats, NDArray[np.int16], bytes)
 
 _SLICE_SECONDS = 2  # long input is worked through in slices, to keep memory flat
 
@@ -53,7 +51,7 @@ class Marker:
         """Audio returned so far."""
         return self._returned / self.sample_rate
 
-    def feed(self, pcm: Kind) -> Kind:
+    def feed[Kind: (Floats, NDArray[np.int16], bytes)](self, pcm: Kind) -> Kind:
         """Take any length of float32, int16 or s16le bytes; return what is ready, as the same."""
         audio = self._input.floats(pcm)
         self._kind = np.empty(0, pcm.dtype) if isinstance(pcm, np.ndarray) else b""

@@ -28,7 +28,7 @@ class ReadingOptions(TypedDict, total=False):
 
 
 class Source(Protocol):
-    async def run(self, pipeline: "Pipeline") -> None:
+    async def run(self, pipeline: Pipeline) -> None:
         """Open streams and feed them, until the input ends or the task is cancelled."""
 
 
@@ -49,7 +49,7 @@ class Scorer(Protocol):
 class _ThreadScorer:
     busy = False
 
-    def __init__(self, pipeline: "Pipeline") -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
 
     async def start(self) -> None:
@@ -128,7 +128,7 @@ class Pipeline:
                 await self._scored.wait()
         self._scoring.result()
 
-    async def events_of(self, source: Source) -> AsyncGenerator[Event, None]:
+    async def events_of(self, source: Source) -> AsyncGenerator[Event]:
         """Run `source` to its end. If it fails, its error follows the summaries."""
 
         async def feed() -> None:
@@ -178,7 +178,7 @@ class Pipeline:
 
 async def listen(
     source: Source | str, keys: Iterable[Key] = (), **options: Unpack[ReadingOptions]
-) -> AsyncGenerator[Event, None]:
+) -> AsyncGenerator[Event]:
     """The events of every stream in `source`: a `Source`, or text like "rtp://127.0.0.1:5004"."""
     if isinstance(source, str):
         from laidline_stream.sources import open_source

@@ -40,7 +40,7 @@ def _work(gap: Gap) -> float:
 class Inlet:
     """Where a source puts one stream's audio. Nothing here blocks or scores."""
 
-    def __init__(self, owner: "StreamSet", stream: str, call_id: str | None) -> None:
+    def __init__(self, owner: StreamSet, stream: str, call_id: str | None) -> None:
         self.stream = stream
         self.call_id = call_id
         self.pending_seconds = 0.0

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 def read_capture(
     path: str | os.PathLike[str],
-    streams: "StreamSet",
+    streams: StreamSet,
     *,
     name: str | None = None,
     rtp: RtpOptions | None = None,
@@ -62,7 +62,7 @@ def read_capture(
 
 
 class _Calls:
-    def __init__(self, name: str, streams: "StreamSet", options: RtpOptions) -> None:
+    def __init__(self, name: str, streams: StreamSet, options: RtpOptions) -> None:
         self._name = name
         self._streams = streams
         self._options = options

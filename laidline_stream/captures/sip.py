@@ -5,15 +5,12 @@ import ipaddress
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from laidline_codecs.rtp_payloads import PayloadFormat
 from laidline_stream.captures.layers import PacketFlow, Segment
 from laidline_stream.errors import LaidlineError
 from laidline_stream.rtp.sdp import parse_sdp
 
-K = TypeVar("K")
-V = TypeVar("V")
 Endpoint = tuple[bytes, int]
 
 _START_LINE = rb"(?:SIP/2\.0 \d{3}|[A-Z]{3,12} \S{1,999} SIP/2\.0)"
@@ -51,7 +48,7 @@ class Signal:
     displaced: list[Call]  # ended calls whose address it has taken over
 
 
-def _remember(table: dict[K, V], key: K, value: V, most: int) -> None:
+def _remember[K, V](table: dict[K, V], key: K, value: V, most: int) -> None:
     table.pop(key, None)
     table[key] = value
     if len(table) > most:

@@ -1,12 +1,10 @@
 """Choosing and loading carriers. Importing this loads none of them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from laidline_stream.errors import LaidlineError
 
@@ -16,9 +14,9 @@ if TYPE_CHECKING:
 NAMES = ("ripple", "audioseal")
 DEVICES = ("auto", "cpu", "cuda")
 
-CarrierChoice: TypeAlias = "str | Carrier[Any] | None"
-CarrierChoices: TypeAlias = "CarrierChoice | Sequence[CarrierChoice]"
-Weights: TypeAlias = str | os.PathLike[str] | None
+type CarrierChoice = "str | Carrier[Any] | None"
+type CarrierChoices = "CarrierChoice | Sequence[CarrierChoice]"
+type Weights = str | os.PathLike[str] | None
 
 
 def _holds_ripple(weights: Weights) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from laidline_stream.arrays import Bits, Floats
 
@@ -59,10 +59,7 @@ class Scanner(Protocol):
         """
 
 
-S = TypeVar("S", bound=Scanner)
-
-
-class Carrier(Protocol[S]):
+class Carrier[S: Scanner](Protocol):
     """Weights, shared by all streams and threads."""
 
     name: str

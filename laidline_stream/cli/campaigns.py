@@ -34,7 +34,7 @@ def add_campaign_options(parser: argparse.ArgumentParser, out: str) -> None:
     add_model_options(parser)
 
 
-def workers(args: argparse.Namespace) -> "Workers":
+def workers(args: argparse.Namespace) -> Workers:
     from laidline_sims.workers import Workers, usable_cores
 
     if args.workers is not None and not 1 <= args.workers <= MAX_WORKERS:

@@ -84,7 +84,7 @@ def _has_generator(folder: str | None) -> bool:
     return find("generator", None if folder is None else Path(folder)) is not None
 
 
-def _round_trip(carrier: "Carrier[Any]") -> Iterator[_Row]:
+def _round_trip(carrier: Carrier[Any]) -> Iterator[_Row]:
     import numpy as np
 
     from laidline_stream import Detector, Key, Marker, Payload, Summary
@@ -112,7 +112,7 @@ def _round_trip(carrier: "Carrier[Any]") -> Iterator[_Row]:
         yield _Row("ok" if right else "FAILED", f"{carrier.name}, {name}", story)
 
 
-def _through(codec: str, audio: "Floats") -> tuple[Any, int]:
+def _through(codec: str, audio: Floats) -> tuple[Any, int]:
     """The audio after a codec, as int16, and its rate."""
     import numpy as np
 

@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _marked_blocks(
-    file: "AudioFile", markers: "list[Marker]", progress: Callable[[float], None]
-) -> "Iterator[Floats]":
+    file: AudioFile, markers: list[Marker], progress: Callable[[float], None]
+) -> Iterator[Floats]:
     import numpy as np
 
     try:
@@ -43,7 +43,7 @@ def _marked_blocks(
     yield np.array([marker.flush() for marker in markers], np.float32)
 
 
-def _reads_back(path: Path, key: Key, carrier: "Carrier[Any]") -> bool:
+def _reads_back(path: Path, key: Key, carrier: Carrier[Any]) -> bool:
     from laidline_stream.files import read_file
     from laidline_stream.streams import StreamSet
 

@@ -33,7 +33,7 @@ def add_allow_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def rtp_options(args: argparse.Namespace) -> "RtpOptions":
+def rtp_options(args: argparse.Namespace) -> RtpOptions:
     from laidline_stream.rtp import RtpOptions
     from laidline_stream.rtp.sdp import MAX_SDP_CHARS
 

@@ -107,7 +107,7 @@ def _tls(certificate: str | None, key: str | None) -> ssl.SSLContext | None:
     return context
 
 
-def _settings(args: argparse.Namespace) -> "Settings":
+def _settings(args: argparse.Namespace) -> Settings:
     from laidline_stream.server.settings import Settings
 
     named = (args.http, args.rtp, args.audiosocket)
@@ -141,7 +141,7 @@ def _load_keys(args: argparse.Namespace) -> list[Key]:
     return [Key.load(path) for path in (*args.key, *found)]
 
 
-def _reload(server: "Server") -> None:
+def _reload(server: Server) -> None:
     try:
         server.reload_keys()
     except LaidlineError as error:
@@ -150,7 +150,7 @@ def _reload(server: "Server") -> None:
         print(f"keys reloaded: {len(server.hub.streams.keyring)} held", file=sys.stderr, flush=True)
 
 
-async def _until_stopped(server: "Server", printing: "asyncio.Task[None]", drain: float) -> None:
+async def _until_stopped(server: Server, printing: asyncio.Task[None], drain: float) -> None:
     loop = asyncio.get_running_loop()
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Self, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from laidline_stream.arrays import Pcm
+from laidline_stream.arrays import Floats, Pcm
 from laidline_stream.carriers import CarrierChoice, CarrierChoices, Weights, reading_carriers
 from laidline_stream.errors import LaidlineError
 from laidline_stream.events import Event
@@ -20,7 +21,6 @@ from laidline_stream.integrations.safe_marker import SafeMarker, Samples
 from laidline_stream.integrations.side import Side
 from laidline_stream.integrations.voice import MarkedCall, Voice, warm_carrier
 from laidline_stream.keys import Key, Keyring
-from laidline_stream.marker import Kind
 from laidline_stream.pcm import PcmInput, checked_rate, like
 from laidline_stream.pipeline import ReadingOptions
 from laidline_stream.warmup import warm_reading
@@ -115,9 +115,9 @@ class BotCall:
         """Whether our own payload came back on the other party's leg."""
         return self.listener.echo_heard
 
-    async def mark(
+    async def mark[Kind: (Floats, NDArray[np.int16], bytes)](
         self, chunks: AsyncIterable[Kind], sample_rate: int
-    ) -> AsyncGenerator[Kind, None]:
+    ) -> AsyncGenerator[Kind]:
         """Mark one turn of mono audio. To barge in, stop iterating and close this generator."""
         checked_rate(sample_rate)
         await self.start_marking()
@@ -140,7 +140,7 @@ class BotCall:
                     self.listener.we_speak(part.seconds)
                     yield cast(Kind, like(part.audio[:, 0], part.frame))
             await feeding  # the source's own error follows the audio that came before it
-        except (GeneratorExit, asyncio.CancelledError):
+        except GeneratorExit, asyncio.CancelledError:
             self.listener.we_stop()
             raise
         finally:

@@ -7,10 +7,9 @@ import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 
 Stage = Literal["marking", "reading", "callback"]
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +47,9 @@ class Failures:
         except Exception as error:
             self.report(stage, error)
 
-    def call(self, callback: Callable[[T], object] | None, value: T) -> asyncio.Task[None] | None:
+    def call[T](
+        self, callback: Callable[[T], object] | None, value: T
+    ) -> asyncio.Task[None] | None:
         """Run a plain callback now. An async one becomes a task, which is returned."""
         with self.caught("callback"):
             if callback and inspect.isawaitable(result := callback(value)):

@@ -44,7 +44,7 @@ class CallerVerdict:
 class _Leg:
     """One stream of the other party's audio."""
 
-    def __init__(self, listener: "Listener", name: str, shared: SharedPipeline) -> None:
+    def __init__(self, listener: Listener, name: str, shared: SharedPipeline) -> None:
         self.name = name
         self.echo = EchoFilter(listener.is_own)
         self.inlet = shared.open(self, listener.reference)

@@ -4,13 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from laidline_stream.integrations.safe_marker import SafeMarker, Samples
-
-T = TypeVar("T")
 
 SLICE_SECONDS = 0.5  # marked in one step; the loop runs between two of them
 BACKLOG_SECONDS = 1.0  # past this, `put` waits
@@ -37,7 +34,7 @@ class Deinterleaver:
 
 
 @dataclass(slots=True, eq=False)
-class Part(Generic[T]):
+class Part[T]:
     """A frame, or a stretch of its audio."""
 
     frame: T
@@ -54,13 +51,13 @@ class Part(Generic[T]):
     def format(self) -> tuple[object, ...]:
         return self.sample_rate, self.audio.shape[1], self.audio.dtype
 
-    def cut(self, count: int) -> "Part[T]":
+    def cut(self, count: int) -> Part[T]:
         """Remove the first `count` samples, and return them as a part of their own."""
         head = Part(self.frame, self.audio[:count], self.sample_rate, self.offset)
         self.audio, self.offset = self.audio[count:], self.offset + count
         return head
 
-    def absorb(self, later: "Part[T]") -> bool:
+    def absorb(self, later: Part[T]) -> bool:
         """Undo a cut, if `later` is what follows in the same frame."""
         joins = later.frame is self.frame and later.offset == self.offset + len(self.audio) > 0
         if joins:
@@ -68,7 +65,7 @@ class Part(Generic[T]):
         return joins
 
 
-class Outlet(Generic[T]):
+class Outlet[T]:
     """One task marks and sends, so the framework may cancel its own tasks at any await.
 
     `send` must not raise.

@@ -65,10 +65,10 @@ class _Dispatcher(Pipeline):
 class SharedPipeline:
     """It starts with its first call and ends with its last, so it leaves no task behind."""
 
-    _running: ClassVar[dict[Hashable, "SharedPipeline"]] = {}
+    _running: ClassVar[dict[Hashable, SharedPipeline]] = {}
 
     @classmethod
-    def join(cls, keys: Iterable[Key], options: ReadingOptions) -> "SharedPipeline":
+    def join(cls, keys: Iterable[Key], options: ReadingOptions) -> SharedPipeline:
         """Pair with `leave`. `keys` is a keyring, which is not copied, or a frozen set."""
         hashable = [tuple(v) if isinstance(v, list) else v for v in options.values()]
         identity = (asyncio.get_running_loop(), keys, *options, *hashable)

@@ -74,7 +74,7 @@ class RtpDemux:
 
     def __init__(
         self,
-        open_stream: "OpenStream",
+        open_stream: OpenStream,
         options: RtpOptions | None = None,
         *,
         call_id: str | None = None,

@@ -7,12 +7,10 @@ hole wait.
 import math
 from collections import deque
 from dataclasses import dataclass
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from laidline_stream.rtp.counts import RtpCounts
 from laidline_stream.rtp.packet import sequence_step, timestamp_step
-
-T = TypeVar("T")
 
 WAIT_SECONDS = 0.12
 
@@ -33,7 +31,7 @@ class Gap:
     cause: Literal["lost", "dropped", "silence"]  # the network's, ours, or the sender's choice
 
 
-class _Packet(NamedTuple, Generic[T]):
+class _Packet[T](NamedTuple):
     sequence: int
     timestamp: int
     arrival: float
@@ -42,7 +40,7 @@ class _Packet(NamedTuple, Generic[T]):
     clock_rate: int
 
 
-class JitterBuffer(Generic[T]):
+class JitterBuffer[T]:
     """Push packets as they arrive; take their items, in order and with the gaps, from `ready`."""
 
     def __init__(self, wait: float = WAIT_SECONDS, counts: RtpCounts | None = None) -> None:

@@ -29,7 +29,7 @@ _PACE_SECONDS = 2.0
 
 class RtpStream:
     def __init__(
-        self, inlet: "Inlet", formats: Mapping[int, PayloadFormat], counts: RtpCounts
+        self, inlet: Inlet, formats: Mapping[int, PayloadFormat], counts: RtpCounts
     ) -> None:
         self.inlet = inlet
         self.jitter: JitterBuffer[Audio] = JitterBuffer(counts=counts)

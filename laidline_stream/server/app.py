@@ -64,7 +64,7 @@ def build_app(hub: Hub, reload_keys: Callable[[], object]) -> web.Application:
             return _error(refusal.status, refusal)
         except (LaidlineError, CodecError) as error:
             return _error(400, error)
-        except (TimeoutError, ConnectionError):
+        except TimeoutError, ConnectionError:
             return _error(408, "the request's body came too slowly, or was cut short")
         except web.HTTPError as error:
             return _error(error.status, error.text)

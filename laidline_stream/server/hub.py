@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from typing import TypeVar, Unpack
+from typing import Unpack
 
 from laidline_stream.events import Event, Summary
 from laidline_stream.keys import Key
@@ -18,8 +18,6 @@ from laidline_stream.server.naps import Naps
 from laidline_stream.server.settings import Settings
 from laidline_stream.server.workers import Workers
 from laidline_stream.streams import Inlet
-
-T = TypeVar("T")
 
 MAX_ID_CHARS = 256
 
@@ -40,7 +38,7 @@ class Refused(Exception):
 class Call:
     """One connection or registration, which holds one of the `max_calls` places."""
 
-    def __init__(self, hub: "Hub", route: str, deadline: asyncio.Timeout) -> None:
+    def __init__(self, hub: Hub, route: str, deadline: asyncio.Timeout) -> None:
         self.hub = hub
         self.route = route
         self.call_id: str | None = None
@@ -122,7 +120,7 @@ class Hub(Pipeline):
             self.calls.remove(call)
             call.released.set()
 
-    async def start_call(
+    async def start_call[T](
         self, route: str, life: Callable[[Call, Callable[[T], None]], Awaitable[None]]
     ) -> T:
         """For a call that outlasts its request: runs `life(call, reply)`, and returns its reply."""

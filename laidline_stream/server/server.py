@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
-from typing import Self, TypeVar, Unpack
+from typing import Self, Unpack
 
 from aiohttp import web
 
@@ -23,8 +23,6 @@ from laidline_stream.server.registration import run_counted
 from laidline_stream.server.settings import Address, Settings
 from laidline_stream.server.webhooks import Webhook
 from laidline_stream.sources.rtp import RtpSource
-
-T = TypeVar("T")
 
 _BACKLOG = 1024
 _LAST_READS_SECONDS = 0.2  # for audio that is already on its way when we stop
@@ -144,7 +142,7 @@ class Server:
         await self.publishing
 
 
-async def _bound(starting: Awaitable[T], where: Address) -> T:
+async def _bound[T](starting: Awaitable[T], where: Address) -> T:
     try:
         return await starting
     except OSError as error:

@@ -57,7 +57,7 @@ class Webhook:
         self._unfinished = 0
         self._failing = False
 
-    async def __aenter__(self) -> "Webhook":
+    async def __aenter__(self) -> Webhook:
         timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
         self._session = aiohttp.ClientSession(timeout=timeout)
         self._workers = [asyncio.create_task(self._work(lane)) for lane in self._lanes]

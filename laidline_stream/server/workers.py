@@ -37,7 +37,7 @@ class _Seat:
     """What the server remembers of a stream, so that it outlives its worker."""
 
     inlet: Inlet
-    worker: "Worker | None" = None
+    worker: Worker | None = None
     seconds: float = 0.0  # sent so far
     forgotten: float = 0.0  # of those, to tell the next worker of
     moved: bool = False

@@ -34,7 +34,7 @@ def source_kind(text: str) -> str:
     )
 
 
-def open_source(text: str, **options: Any) -> "RtpSource | MicSource | StdinSource":
+def open_source(text: str, **options: Any) -> RtpSource | MicSource | StdinSource:
     """The source that `text` names. `options` go to its class."""
     kind = source_kind(text)
     if kind == "rtp":

@@ -68,7 +68,7 @@ class MicSource:
         else:
             self._dropped += BLOCK_SECONDS
 
-    async def run(self, pipeline: "Pipeline") -> None:
+    async def run(self, pipeline: Pipeline) -> None:
         wire, name = self._wire, self.device.name
         frames = round(BLOCK_SECONDS * wire.sample_rate)
 

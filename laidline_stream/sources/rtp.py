@@ -26,7 +26,7 @@ _CLOSING_TURNS = 16
 log = logging.getLogger(__name__)
 
 
-async def end_streams(demux: RtpDemux, pipeline: "Pipeline") -> None:
+async def end_streams(demux: RtpDemux, pipeline: Pipeline) -> None:
     """Close `demux`, waiting for scoring to take its backlog."""
     while demux.close():
         await pipeline.room(inlet := demux.streams[0].inlet)
@@ -83,7 +83,7 @@ class RtpSource:
         while self._sockets:
             self._sockets.pop().close()
 
-    async def run(self, pipeline: "Pipeline") -> None:
+    async def run(self, pipeline: Pipeline) -> None:
         _, port = await self.bind()
         demux = RtpDemux(
             pipeline.open,
@@ -145,7 +145,7 @@ class RtpSource:
                 log.warning("the UDP receive buffer overflowed; raise sysctl net.core.rmem_max")
             demux.overflowed(dropped, time.monotonic())
 
-    async def _finish(self, demux: RtpDemux, pipeline: "Pipeline") -> None:
+    async def _finish(self, demux: RtpDemux, pipeline: Pipeline) -> None:
         for _ in range(_CLOSING_TURNS):
             self._note_overflow(demux)
             if self._drain(self._sockets[0], demux) < _MOST_READS:

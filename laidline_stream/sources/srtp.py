@@ -64,7 +64,7 @@ class DirectReads:
             if datagram[8:12] in self._ssrcs and not is_control(datagram):
                 try:
                     plain = self._unprotect(datagram)  # which proves the sender
-                except (pylibsrtp.Error, ValueError):  # the second is for an oversized packet
+                except pylibsrtp.Error, ValueError:  # the second is for an oversized packet
                     continue
                 self._feed(plain, now)
             elif datagram and not protocol.transport.is_closing():

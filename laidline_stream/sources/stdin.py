@@ -38,7 +38,7 @@ class StdinSource:
         self._fd = fd
         self._unread = b""
 
-    async def run(self, pipeline: "Pipeline") -> None:
+    async def run(self, pipeline: Pipeline) -> None:
         wire = await self._format()
         inlets = open_channels(pipeline.open, "stdin", wire.channels)
         decoder = WireDecoder(wire, inlets)

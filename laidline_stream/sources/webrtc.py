@@ -54,7 +54,7 @@ class TrackSource:
         self._shape: tuple[int, str, str] | None = None
         self._heard_at = 0.0
 
-    async def run(self, pipeline: "Pipeline") -> None:
+    async def run(self, pipeline: Pipeline) -> None:
         inlet = pipeline.open(self._stream, self._call_id)
         try:
             while True:
@@ -110,7 +110,7 @@ class ReceiverSource:
         self._alone = alone
         self._identity = Identity(stream, call_id, RtpOptions(sdp).formats())
 
-    async def run(self, pipeline: "Pipeline") -> None:
+    async def run(self, pipeline: Pipeline) -> None:
         """Runs until it is cancelled."""
         demux = RtpDemux(pipeline.open, identify=lambda *_: self._identity, max_streams=_MOST_SSRCS)
 

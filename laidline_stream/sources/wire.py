@@ -36,7 +36,7 @@ class WireFormat:
     @classmethod
     def named(
         cls, name: str, rate: int | None = None, channels: int = 1, linear: str = "S16LE"
-    ) -> "WireFormat":
+    ) -> WireFormat:
         """Read "audio/x-l16;rate=16000", "PCMU", "slin16" and the like. L16 means `linear`."""
         if parameter := _RATE_PARAMETER.search(name):
             rate = int(parameter[1])

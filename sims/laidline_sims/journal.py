@@ -7,14 +7,13 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import laidline_codecs
 import laidline_stream
 from laidline_sims.workers import Workers
 from laidline_stream.errors import LaidlineError
 
-Task = TypeVar("Task")
 Record = dict[str, Any]
 Progress = Callable[[int, int], None]  # tasks done, and tasks in all
 
@@ -51,7 +50,7 @@ def check_build(carrier: str, weights: str | None, expected: str) -> None:
         )
 
 
-def records_for(
+def records_for[Task](
     function: Callable[[Task], Record],
     tasks: Sequence[Task],
     journal: Path,
@@ -97,7 +96,7 @@ def write_document(path: Path, kind: str, version: int, content: Record) -> None
 def read_document(path: Path, kind: str, version: int) -> Record:
     try:
         content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         content = None
     if not isinstance(content, dict) or content.get("format") != kind:
         raise LaidlineError(f"{path}: not a {kind} file")

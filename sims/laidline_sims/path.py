@@ -88,7 +88,7 @@ def parse_path(text: str, fill: Callable[[str, str], str] = lambda key, value: v
         try:
             if part.lower() != CLEAN:
                 steps.append(_parse_step(part, fill))
-        except (MissingLibrary, MissingAudio):
+        except MissingLibrary, MissingAudio:
             raise
         except (LaidlineError, CodecError) as error:
             raise LaidlineError(f"step {position} ({part!r}): {error}") from None

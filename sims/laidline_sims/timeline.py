@@ -21,9 +21,9 @@ _EVENT_COLOURS = {"presence": style.BLUE, "payload": style.GREEN, "lost": style.
 
 @dataclass(slots=True)
 class _Track:
-    t: "array[float]" = field(default_factory=lambda: array("d"))
-    score: "array[float]" = field(default_factory=lambda: array("f"))
-    speech: "array[int]" = field(default_factory=lambda: array("b"))
+    t: array[float] = field(default_factory=lambda: array("d"))
+    score: array[float] = field(default_factory=lambda: array("f"))
+    speech: array[int] = field(default_factory=lambda: array("b"))
 
 
 @dataclass(slots=True)

@@ -16,12 +16,8 @@ from concurrent.futures import (
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
 
 from laidline_stream.errors import LaidlineError
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 
@@ -35,7 +31,7 @@ class Workers:
     count: int = 1
     scheduler: str | None = None  # a Dask scheduler's address, in place of local processes
 
-    def map(
+    def map[Task, Result](
         self, function: Callable[[Task], Result], tasks: Iterable[Task]
     ) -> Iterator[tuple[Task, Result]]:
         """Results as they finish. Few tasks are in flight, so memory does not grow with the job."""

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from laidline_sims.path import parse_path
-from laidline_sims.standin.models import loader
 from laidline_stream import Detector, Key, Marker
 from laidline_stream.audiofile import write_audio
 from laidline_stream.carriers import audioseal
@@ -165,19 +164,6 @@ def test_tones_and_clicks_are_not_a_mark_even_to_a_fooled_detector(standin_folde
     carrier.scorer = fooled
     assert names(detect(speech(RATE, 3), RATE, carrier=carrier)) == ["presence"]
     assert names(detect(audio.astype(np.float32), RATE, carrier=carrier)) == []
-
-
-@pytest.mark.parametrize("seconds", [1.6, 10])
-def test_a_plain_mark_from_the_audioseal_package(standin_folder, read, seconds):
-    bits = "1011001110001011"
-    generator = loader.AudioSeal.load_generator(str(standin_folder / "generator_base.pth"), 16)
-    with torch.inference_mode():
-        clip = torch.from_numpy(speech(RATE, seconds + 0.3))[None, None]
-        audio = generator(clip, message=torch.tensor(list(map(int, bits))))[0, 0, 4800 - 99 :]
-    assert names(read(audio.numpy())) == ["presence"]
-    options = {"carrier": "audioseal", "weights": standin_folder, "plain_bits": True}
-    _, plain, summary = detect(audio.numpy(), RATE, **options)
-    assert (plain.bits, plain.authenticated, summary.verdict) == (bits, False, "present")
 
 
 def test_a_keyed_mark_has_no_plain_bits(standin_folder, marked):

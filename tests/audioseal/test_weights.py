@@ -147,18 +147,6 @@ def test_a_download_is_pinned_checked_and_then_found(empty_caches, standin_folde
     ) == str(weights.find("detector", None))
 
 
-def test_weights_fetched_by_the_audioseal_package_are_found(empty_caches, monkeypatch):
-    from laidline_sims.standin.models import loader
-
-    def pretend_to_download(url, *, model_dir, file_name, map_location):
-        (model_dir / file_name).touch()
-
-    monkeypatch.setattr(torch.hub, "load_state_dict_from_url", pretend_to_download)
-    card = loader.load_local_model_config("audioseal_detector_16bits")
-    loader.load_model_checkpoint(card.checkpoint)
-    assert audioseal.available()
-
-
 def test_without_weights_the_command_says_so(empty_caches, tmp_path):
     write_audio(path := tmp_path / "call.wav", [speech(8000, 1)[None]], 8000, 1)
     asked = run_cli("detect", path, "--carrier", "audioseal")

@@ -20,7 +20,7 @@ def available(weights: Folder = None) -> bool:
     return find("detector", None) is not None and find_spec("webrtcvad") is not None
 
 
-def load(weights: Folder = None, device: str = "auto", plain_bits: bool = False) -> "AudioSeal":
+def load(weights: Folder = None, device: str = "auto", plain_bits: bool = False) -> AudioSeal:
     """Load the checkpoints in the folder `weights`, or the published ones, fetched if need be."""
     from laidline_stream.carriers.audioseal.carrier import AudioSeal
     from laidline_stream.carriers.audioseal.engine import open_engine

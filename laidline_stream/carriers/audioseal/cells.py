@@ -42,7 +42,7 @@ class Cycle:
     weights: Floats
 
     @classmethod
-    def fold(cls, sums: Floats, weights: Floats, places: Ints) -> "Cycle":
+    def fold(cls, sums: Floats, weights: Floats, places: Ints) -> Cycle:
         belongs = (places % CELLS == np.arange(CELLS)[:, None]).astype(np.float32)
         return cls(belongs @ sums, belongs @ weights)
 

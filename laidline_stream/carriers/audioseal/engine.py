@@ -80,8 +80,6 @@ def cuda_obstacle() -> str | None:
         return "PyTorch is not installed (pip install torch)"
     import torch
 
-    if not hasattr(torch.backends.cudnn, "conv"):
-        return f"PyTorch {torch.__version__} is too old (pip install 'torch>=2.9')"
     if not torch.cuda.is_available():
         return f"PyTorch {torch.__version__} sees no GPU"
     return None

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from laidline_stream.arrays import Floats
 from laidline_stream.carriers.audioseal.engine import Engine
 from laidline_stream.carriers.audioseal.layout import CELL_BITS, FRAME
 from laidline_stream.carriers.audioseal.network import TRUNK_STRIDE, DetectorNetwork
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +38,14 @@ class Logits:
 
 
 # Work that pauses to have windows scored. It is sent their logits: one for each shift, in order.
-Task = Generator[Sequence[Window], Sequence[Logits], T]
+type Task[T] = Generator[Sequence[Window], Sequence[Logits], T]
 
 
 class Scorer(Protocol):
     def __call__(self, windows: Sequence[Window]) -> list[Logits]: ...
 
 
-def run_together(score: Scorer, tasks: Sequence[Task[T]]) -> list[T]:
+def run_together[T](score: Scorer, tasks: Sequence[Task[T]]) -> list[T]:
     """Run tasks to their ends, scoring in one batch whatever they are all waiting for."""
     results: dict[int, T] = {}
     replies: dict[int, Sequence[Logits] | None] = dict.fromkeys(range(len(tasks)))

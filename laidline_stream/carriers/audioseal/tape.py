@@ -19,10 +19,10 @@ class View(NamedTuple):
     phase: int  # frames start this many samples after a multiple of FRAME
     inverted: bool = False
 
-    def moved(self, samples: int) -> "View":
+    def moved(self, samples: int) -> View:
         return View((self.phase + samples) % FRAME, self.inverted)
 
-    def is_near(self, other: "View", samples: int) -> bool:
+    def is_near(self, other: View, samples: int) -> bool:
         apart = (self.phase - other.phase) % FRAME
         return self.inverted == other.inverted and min(apart, FRAME - apart) <= samples
 

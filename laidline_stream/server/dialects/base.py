@@ -17,7 +17,7 @@ _MOST_CHANNELS = 2  # each is a stream to score, and all share one place under t
 def parse_object(text: str) -> Fields | None:
     try:
         value = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return value if isinstance(value, dict) else None
 
@@ -39,7 +39,7 @@ def number_in(fields: Fields, *names: str) -> int | None:
         try:
             if abs(number := int(fields[name])) < _LARGEST_NUMBER:
                 return number
-        except (KeyError, TypeError, ValueError, OverflowError):
+        except KeyError, TypeError, ValueError, OverflowError:
             continue
     return None
 

@@ -80,7 +80,7 @@ class _Enveloped(Dialect):
             return
         try:
             audio = binascii.a2b_base64(media["payload"], strict_mode=True)
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             timeline.track.malformed()
             return
         chunk, timestamp = number_in(media, "chunk"), number_in(media, "timestamp")

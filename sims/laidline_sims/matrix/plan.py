@@ -53,7 +53,7 @@ class Plan:
                 tuple(Skipped(**entry) for entry in stored["skipped"]),
                 tuple(Skipped(**entry) for entry in stored["not_run"]),
             )
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise LaidlineError(f"{folder / FILE}: is damaged") from None
 
 

@@ -182,7 +182,7 @@ class Results:
             for name in ("skipped", "not_run"):
                 stored[name] = [Skipped(**entry) for entry in stored[name]]
             return cls(**_fields(cls, stored))
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise LaidlineError(f"{file}: is damaged") from None
 
 

@@ -1,29 +1,24 @@
 """python -m laidline_sims.standin --corpus DIR --out tests/audioseal/standin"""
 
 import argparse
-import csv
 from pathlib import Path
 
-import soundfile
-import soxr
 import torch
 
 from laidline_sims.standin.models import save_checkpoint
 from laidline_sims.standin.train import RATE, WIDTHS, train_detector, train_generator
+from laidline_sims.training.speech import SPEECH_FOLDERS, files_in
+from laidline_stream.audiofile import read_mono
 
 _SECONDS_A_FILE = 6
 _SPEECH_RMS = 0.06
 
 
 def _training_speech(corpus: Path) -> torch.Tensor:
-    with (corpus / "split.tsv").open(newline="") as table:
-        names = [r["file"] for r in csv.DictReader(table, delimiter="\t") if r["part"] == "train"]
     clips = []
-    for name in names:
-        if name.startswith(("speech/", "tts/")):
-            audio, rate = soundfile.read(corpus / name, dtype="float32")
-            clip = torch.from_numpy(soxr.resample(audio[: _SECONDS_A_FILE * rate], rate, RATE))
-            clips.append(clip * _SPEECH_RMS / clip.std())
+    for file in files_in(corpus, "train", SPEECH_FOLDERS):
+        clip = torch.from_numpy(read_mono(file, RATE)[: _SECONDS_A_FILE * RATE])
+        clips.append(clip * _SPEECH_RMS / clip.std())
     return torch.cat(clips)
 
 
