@@ -15,6 +15,7 @@ test: .venv/.dev stock
 lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 stock: .venv-stock/.done

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from laidline_stream import Key, Marker
-from laidline_stream.arrays import Floats
 from laidline_stream.audiofile import read_mono, write_audio
+from laidline_stream.base.arrays import Floats
+from laidline_stream.captures.files import read_file
 from laidline_stream.carriers import audioseal
 from laidline_stream.carriers.audioseal.carrier import AudioSeal
 from laidline_stream.carriers.audioseal.layout import FRAME
@@ -20,7 +21,6 @@ from laidline_stream.carriers.audioseal.scorer import Window, run_together
 from laidline_stream.carriers.audioseal.search import QUICK_FRAMES, search
 from laidline_stream.carriers.audioseal.speech import VoiceGate
 from laidline_stream.carriers.audioseal.tape import BLOCK, BLOCK_FRAMES
-from laidline_stream.files import read_file
 from laidline_stream.samples import speech_paths
 from laidline_stream.streams import StreamSet
 from stock import RATE, cpu_seconds, detector_cost, generator_cost, save_random_weights

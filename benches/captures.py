@@ -15,13 +15,13 @@ import numpy as np
 
 from laidline_stream import Key, Marker, Summary
 from laidline_stream.audiofile import read_mono
-from laidline_stream.files import read_file
+from laidline_stream.captures.files import read_file
+from laidline_stream.reading.warmup import warm_reading
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.packet import parse
 from laidline_stream.rtp.sender import packetize
 from laidline_stream.samples import speech_paths
 from laidline_stream.streams import StreamSet
-from laidline_stream.warmup import warm_reading
 
 KEY = Key.generate(1)
 CLIP_SECONDS = 24  # a whole number of the mark's patterns, so that it can be looped

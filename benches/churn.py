@@ -25,8 +25,8 @@ import serving
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import gateways
-from laidline_stream.pcm import to_int16
-from laidline_stream.resample import Resampler
+from laidline_stream.audio.pcm import to_int16
+from laidline_stream.audio.resample import Resampler
 from laidline_stream.rtp.sender import packetize
 from support import KEY, mark, speech
 

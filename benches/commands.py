@@ -15,8 +15,8 @@ from pathlib import Path
 
 from reading import KEY, speech
 
+from laidline_stream.audio.pcm import to_int16
 from laidline_stream.audiofile import write_audio
-from laidline_stream.pcm import to_int16
 from stock import detector_cost, generator_cost, random_weights
 
 RATE = 16000

@@ -25,13 +25,13 @@ from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 from pipecat.workers.runner import WorkerRunner
 
 from laidline_stream import Key, Marker
+from laidline_stream.audio.pcm import to_int16
 from laidline_stream.audiofile import read_mono
 from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.base import Carrier
 from laidline_stream.integrations import BotCall
 from laidline_stream.integrations.livekit import MarkedAudioOutput
 from laidline_stream.integrations.pipecat import BotMarker
-from laidline_stream.pcm import to_int16
 from laidline_stream.samples import speech_paths
 from stock import generator_cost, random_weights
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from laidline_stream import Detector, Key, Marker, RtpReader
+from laidline_stream.audio.pcm import to_int16
 from laidline_stream.audiofile import read_mono
 from laidline_stream.carriers import load_carrier
-from laidline_stream.pcm import to_int16
 from laidline_stream.rtp.sender import packetize
 from laidline_stream.samples import speech_paths
 from laidline_stream.streams import StreamSet

@@ -4,8 +4,8 @@ import math
 
 from reading import KEY, speech
 
+from laidline_stream.audio.pcm import to_int16
 from laidline_stream.carriers import load_carrier
-from laidline_stream.pcm import to_int16
 from laidline_stream.relay import RtpMarker
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.sender import packetize

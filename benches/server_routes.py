@@ -30,11 +30,11 @@ from stock import detector_cost, random_weights
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import gateways
-from laidline_stream.pcm import to_int16
-from laidline_stream.resample import Resampler
+from laidline_stream.audio.pcm import to_int16
+from laidline_stream.audio.resample import Resampler
 from laidline_stream.rtp.packet import parse
 from laidline_stream.rtp.sender import packetize
-from laidline_stream.server.dialects import DIALECTS
+from laidline_stream.server.gateways import DIALECTS
 from support import KEY, mark, speech
 
 FRAME_SECONDS = 0.02

@@ -4,15 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from laidline_stream.detector import Detector as Detector
-    from laidline_stream.errors import LaidlineError as LaidlineError
-    from laidline_stream.events import Event as Event
-    from laidline_stream.events import Foreign as Foreign
-    from laidline_stream.events import Lost as Lost
-    from laidline_stream.events import Payload as Payload
-    from laidline_stream.events import PlainBits as PlainBits
-    from laidline_stream.events import Presence as Presence
-    from laidline_stream.events import Summary as Summary
+    from laidline_stream.base.errors import LaidlineError as LaidlineError
+    from laidline_stream.base.events import Event as Event
+    from laidline_stream.base.events import Foreign as Foreign
+    from laidline_stream.base.events import Lost as Lost
+    from laidline_stream.base.events import Payload as Payload
+    from laidline_stream.base.events import PlainBits as PlainBits
+    from laidline_stream.base.events import Presence as Presence
+    from laidline_stream.base.events import Summary as Summary
     from laidline_stream.integrations import BotCall as BotCall
     from laidline_stream.integrations import CallerVerdict as CallerVerdict
     from laidline_stream.integrations import IdCounter as IdCounter
@@ -20,18 +19,19 @@ if TYPE_CHECKING:
     from laidline_stream.integrations import MarkedCall as MarkedCall
     from laidline_stream.integrations import read_verdict as read_verdict
     from laidline_stream.integrations import warm_up as warm_up
-    from laidline_stream.keys import Key as Key
-    from laidline_stream.keys import Keyring as Keyring
-    from laidline_stream.marker import Marker as Marker
-    from laidline_stream.pipeline import Pipeline as Pipeline
-    from laidline_stream.pipeline import listen as listen
+    from laidline_stream.live.pipeline import Pipeline as Pipeline
+    from laidline_stream.live.pipeline import listen as listen
+    from laidline_stream.marking.marker import Marker as Marker
+    from laidline_stream.payload.keys import Key as Key
+    from laidline_stream.payload.keys import Keyring as Keyring
+    from laidline_stream.reading.detector import Detector as Detector
     from laidline_stream.rtp.reader import RtpReader as RtpReader
 
 # Imported on first use, so that `--help` and `keygen` do not wait for NumPy and Numba.
 _MODULES = {
-    "detector": ["Detector"],
-    "errors": ["LaidlineError"],
-    "events": ["Event", "Foreign", "Lost", "Payload", "PlainBits", "Presence", "Summary"],
+    "reading.detector": ["Detector"],
+    "base.errors": ["LaidlineError"],
+    "base.events": ["Event", "Foreign", "Lost", "Payload", "PlainBits", "Presence", "Summary"],
     "integrations": [
         "BotCall",
         "CallerVerdict",
@@ -41,9 +41,9 @@ _MODULES = {
         "read_verdict",
         "warm_up",
     ],
-    "keys": ["Key", "Keyring"],
-    "marker": ["Marker"],
-    "pipeline": ["Pipeline", "listen"],
+    "payload.keys": ["Key", "Keyring"],
+    "marking.marker": ["Marker"],
+    "live.pipeline": ["Pipeline", "listen"],
     "rtp.reader": ["RtpReader"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -11,10 +11,10 @@ from typing import Self
 import av
 import numpy as np
 
-from laidline_stream.arrays import Floats
-from laidline_stream.errors import LaidlineError
-from laidline_stream.pcm import HIGHEST_RATE, LOWEST_RATE
-from laidline_stream.resample import Resampler
+from laidline_stream.audio.pcm import HIGHEST_RATE, LOWEST_RATE
+from laidline_stream.audio.resample import Resampler
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 
 StrPath = str | os.PathLike[str]
 

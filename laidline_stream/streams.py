@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
-from laidline_stream.arrays import Pcm
+from laidline_stream.audio.pcm import PcmInput, checked_rate
+from laidline_stream.base.arrays import Pcm
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.base.events import Event
 from laidline_stream.carriers import CarrierChoices, Weights, reading_carriers
 from laidline_stream.carriers.base import Evidence
-from laidline_stream.errors import LaidlineError
-from laidline_stream.events import Event
-from laidline_stream.keys import Key, Keyring
-from laidline_stream.pcm import PcmInput, checked_rate
-from laidline_stream.stream import HEARD_GAP_SECONDS, Audio, Gap, GapCause, Stream, advance
+from laidline_stream.payload.keys import Key, Keyring
+from laidline_stream.reading.stream import HEARD_GAP_SECONDS, Audio, Gap, GapCause, Stream, advance
 
 # Every stream may queue OWN seconds. A burst may borrow from SHARED; past that, audio is dropped.
 OWN_BACKLOG_SECONDS = 10

@@ -16,7 +16,7 @@ from aiortc import MediaStreamTrack, RTCConfiguration, RTCPeerConnection, RTCSes
 from aiortc.mediastreams import MediaStreamError
 
 from laidline_codecs.rtp_payloads import open_payload_codec, parse_format
-from laidline_stream.pcm import to_int16
+from laidline_stream.audio.pcm import to_int16
 from laidline_stream.rtp.sender import packetize
 from laidline_stream.sources.webrtc import gather_only_on
 

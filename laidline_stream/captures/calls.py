@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.base.events import Event
 from laidline_stream.captures.layers import LINK_LAYERS, Dissector, PacketFlow, Segment
 from laidline_stream.captures.records import Record, read_records
 from laidline_stream.captures.sip import Signal, SipCalls
-from laidline_stream.errors import LaidlineError
-from laidline_stream.events import Event
 from laidline_stream.rtp import Identity, RtpDemux, RtpOptions
 from laidline_stream.rtp.demux import Flow, address
 from laidline_stream.rtp.packet import HEADER

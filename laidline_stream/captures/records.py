@@ -12,7 +12,7 @@ from typing import Any
 
 import dpkt
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 Record = tuple[float, int, bytes]  # time, link type, frame
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from laidline_codecs.rtp_payloads import PayloadFormat
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.captures.layers import PacketFlow, Segment
-from laidline_stream.errors import LaidlineError
 from laidline_stream.rtp.sdp import parse_sdp
 
 Endpoint = tuple[bytes, int]

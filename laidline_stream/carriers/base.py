@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from laidline_stream.arrays import Bits, Floats
+from laidline_stream.base.arrays import Bits, Floats
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.cli.options import add_model_options
 from laidline_stream.cli.output import progress_bar
-from laidline_stream.errors import LaidlineError
 
 if TYPE_CHECKING:
     from laidline_sims.workers import Workers

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.cli.main import printable
-from laidline_stream.errors import LaidlineError
 
 REGRESSION = 1
 

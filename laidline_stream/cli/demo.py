@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     say("Loading (the first run also compiles, which takes a few more seconds)...")
 
     from laidline_stream.carriers import marking_carrier
-    from laidline_stream.demo import run_demo
+    from laidline_stream.cli.demo_calls import run_demo
 
     carrier = marking_carrier(args.carrier, args.weights, args.device)
     return 0 if asyncio.run(run_demo(carrier, EventPrinter(args.json).print, say)) else 1

@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.cli.main import report
 from laidline_stream.cli.options import add_reading_options, reading_options
 from laidline_stream.cli.output import EventPrinter, progress_bar
 from laidline_stream.cli.rtp_options import add_rtp_options, rtp_options
-from laidline_stream.errors import LaidlineError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options, rtp = reading_options(args), rtp_options(args)
 
-    from laidline_stream.files import read_file
+    from laidline_stream.captures.files import read_file
     from laidline_stream.streams import StreamSet
 
     streams = StreamSet(**options)

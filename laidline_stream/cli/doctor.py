@@ -11,7 +11,7 @@ from laidline_stream.cli.main import PROGRAM, printable
 from laidline_stream.cli.options import add_model_options
 
 if TYPE_CHECKING:
-    from laidline_stream.arrays import Floats
+    from laidline_stream.base.arrays import Floats
     from laidline_stream.carriers.base import Carrier
 
 _RATE = 16000
@@ -117,7 +117,7 @@ def _through(codec: str, audio: Floats) -> tuple[Any, int]:
     import numpy as np
 
     from laidline_codecs import open_decoder, open_encoder
-    from laidline_stream.resample import Resampler
+    from laidline_stream.audio.resample import Resampler
 
     encoder, decoder = open_encoder(codec), open_decoder(codec)
     pcm = (32767 * Resampler(_RATE, encoder.sample_rate).feed(audio).clip(-1, 1)).astype(np.int16)

@@ -3,8 +3,8 @@
 import argparse
 
 from laidline_stream.cli.main import printable
-from laidline_stream.keys import Key
 from laidline_stream.payload import MAX_ISSUER
+from laidline_stream.payload.keys import Key
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,13 +8,13 @@ from collections.abc import AsyncIterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.base.events import Event
 from laidline_stream.cli.live import until_signalled
 from laidline_stream.cli.main import printable
 from laidline_stream.cli.options import add_reading_options, reading_options
 from laidline_stream.cli.output import EventPrinter
 from laidline_stream.cli.rtp_options import add_allow_option, add_rtp_options, rtp_options
-from laidline_stream.errors import LaidlineError
-from laidline_stream.events import Event
 from laidline_stream.sources import open_source, source_kind
 
 _MOST_UNPRINTED = 1000
@@ -63,7 +63,7 @@ def _source_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 async def _listen(args: argparse.Namespace, options: dict[str, Any]) -> None:
-    from laidline_stream.pipeline import Pipeline
+    from laidline_stream.live.pipeline import Pipeline
     from laidline_stream.rtp.demux import address
     from laidline_stream.sources.mic import MicSource
     from laidline_stream.sources.rtp import RtpSource

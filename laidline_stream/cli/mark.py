@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.base.events import Payload
 from laidline_stream.cli.main import PROGRAM, printable
 from laidline_stream.cli.options import add_marking_options, marking_options
 from laidline_stream.cli.output import progress_bar
-from laidline_stream.errors import LaidlineError
-from laidline_stream.events import Payload
-from laidline_stream.keys import Key
 from laidline_stream.payload import MAX_ID
+from laidline_stream.payload.keys import Key
 
 if TYPE_CHECKING:
-    from laidline_stream.arrays import Floats
     from laidline_stream.audiofile import AudioFile
+    from laidline_stream.base.arrays import Floats
     from laidline_stream.carriers.base import Carrier
-    from laidline_stream.marker import Marker
+    from laidline_stream.marking.marker import Marker
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def _marked_blocks(
 
 
 def _reads_back(path: Path, key: Key, carrier: Carrier[Any]) -> bool:
-    from laidline_stream.files import read_file
+    from laidline_stream.captures.files import read_file
     from laidline_stream.streams import StreamSet
 
     events = read_file(path, StreamSet([key], carrier=carrier))
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
             raise LaidlineError(f"{args.output}: writing there would destroy {kept}")
 
     from laidline_stream.audiofile import AudioFile, write_audio
-    from laidline_stream.marker import Marker
+    from laidline_stream.marking.marker import Marker
 
     with AudioFile(args.input) as file, progress_bar(str(args.input)) as progress:
         if file.tracks > 1:

@@ -5,10 +5,10 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import NAMES
 from laidline_stream.cli.campaigns import add_campaign_options, progress, workers
 from laidline_stream.cli.main import PROGRAM, printable
-from laidline_stream.errors import LaidlineError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

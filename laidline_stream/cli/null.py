@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import NAMES
 from laidline_stream.cli.campaigns import add_campaign_options, progress, workers
 from laidline_stream.cli.main import printable
-from laidline_stream.errors import LaidlineError
 
 TAIL = "tail.png"
 

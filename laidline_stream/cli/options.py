@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from laidline_stream.carriers import DEVICES, NAMES
-from laidline_stream.keys import Key
+from laidline_stream.payload.keys import Key
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from laidline_stream.base.events import Event, Foreign, Lost, Payload, PlainBits, Presence, Summary
 from laidline_stream.cli.main import printable
-from laidline_stream.events import Event, Foreign, Lost, Payload, PlainBits, Presence, Summary
 
 _STYLES = {
     "presence": "cyan",

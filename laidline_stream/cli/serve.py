@@ -14,13 +14,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.cli.listen import print_events
 from laidline_stream.cli.main import report
 from laidline_stream.cli.options import add_reading_options, reading_options
 from laidline_stream.cli.output import EventPrinter
 from laidline_stream.cli.rtp_options import add_allow_option, add_rtp_options, rtp_options
-from laidline_stream.errors import LaidlineError
-from laidline_stream.keys import Key
+from laidline_stream.payload.keys import Key
 from laidline_stream.sources import parse_address
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 MAX_SAMPLES = 400_000_000  # stages work on the whole recording, in memory
 

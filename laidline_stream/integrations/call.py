@@ -9,10 +9,11 @@ from typing import Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from laidline_stream.arrays import Floats, Pcm
+from laidline_stream.audio.pcm import PcmInput, checked_rate, like
+from laidline_stream.base.arrays import Floats, Pcm
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.base.events import Event
 from laidline_stream.carriers import CarrierChoice, CarrierChoices, Weights, reading_carriers
-from laidline_stream.errors import LaidlineError
-from laidline_stream.events import Event
 from laidline_stream.integrations.failures import Failures, Stage
 from laidline_stream.integrations.ids import IdSource
 from laidline_stream.integrations.listener import CALLER, CallerVerdict, Listener
@@ -20,10 +21,9 @@ from laidline_stream.integrations.outlet import Outlet, Part
 from laidline_stream.integrations.safe_marker import SafeMarker, Samples
 from laidline_stream.integrations.side import Side
 from laidline_stream.integrations.voice import MarkedCall, Voice, warm_carrier
-from laidline_stream.keys import Key, Keyring
-from laidline_stream.pcm import PcmInput, checked_rate, like
-from laidline_stream.pipeline import ReadingOptions
-from laidline_stream.warmup import warm_reading
+from laidline_stream.live.pipeline import ReadingOptions
+from laidline_stream.payload.keys import Key, Keyring
+from laidline_stream.reading.warmup import warm_reading
 
 RECORD_SECONDS = 10.0  # that closing waits for async record callbacks
 

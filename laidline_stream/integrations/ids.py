@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.payload import MAX_ID
 
 ALL_IDS = range(MAX_ID + 1)

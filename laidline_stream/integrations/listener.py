@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from laidline_stream.arrays import Pcm
+from laidline_stream.base.arrays import Pcm
+from laidline_stream.base.events import Event, Summary, Verdict
 from laidline_stream.carriers.base import Evidence
-from laidline_stream.events import Event, Summary, Verdict
-from laidline_stream.integrations.echo import ECHO_SECONDS, EchoFilter
 from laidline_stream.integrations.failures import Failures
 from laidline_stream.integrations.shared_pipeline import SharedPipeline
-from laidline_stream.keys import Key
-from laidline_stream.pipeline import ReadingOptions
+from laidline_stream.live.pipeline import ReadingOptions
+from laidline_stream.payload.keys import Key
+from laidline_stream.reading.echo import ECHO_SECONDS, EchoFilter
 
 CALLER = "caller"
 BEHIND_SECONDS = 1.0  # with more audio than this still unread, "unmarked" would be a guess

@@ -22,7 +22,7 @@ from pipecat.frames.frames import (
 from pipecat.processors.frame_processor import FrameDirection, FrameProcessor, FrameProcessorSetup
 from pipecat.utils.utils import obj_id
 
-from laidline_stream.events import Event
+from laidline_stream.base.events import Event
 from laidline_stream.integrations.call import BotCall
 from laidline_stream.integrations.listener import CALLER
 from laidline_stream.integrations.outlet import Deinterleaver, Outlet, Part

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from laidline_stream.marker import Marker
+from laidline_stream.marking.marker import Marker
 
 Samples = NDArray[Any]  # (samples, channels), int16 or float
 

@@ -7,10 +7,10 @@ import math
 from collections.abc import Hashable, Iterable
 from typing import ClassVar, NamedTuple, Protocol
 
+from laidline_stream.base.events import Event, Summary
 from laidline_stream.carriers.base import Evidence
-from laidline_stream.events import Event, Summary
-from laidline_stream.keys import Key, Keyring
-from laidline_stream.pipeline import Pipeline, ReadingOptions
+from laidline_stream.live.pipeline import Pipeline, ReadingOptions
+from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.streams import Inlet
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.integrations.failures import Failures, Stage
 
 # A call waits no longer for its models: Pipecat gives up on a pipeline's setup after 20 s.

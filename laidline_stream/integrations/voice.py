@@ -11,9 +11,9 @@ from laidline_stream.carriers import CarrierChoice, Weights, marking_carrier
 from laidline_stream.carriers.base import Carrier
 from laidline_stream.integrations.failures import Failures
 from laidline_stream.integrations.ids import IdCounter, IdSource
-from laidline_stream.keys import Key
-from laidline_stream.marker import Marker
-from laidline_stream.warmup import warm_marking
+from laidline_stream.marking.marker import Marker
+from laidline_stream.payload.keys import Key
+from laidline_stream.reading.warmup import warm_marking
 
 _loading = threading.Lock()  # calls that start together load the model once
 

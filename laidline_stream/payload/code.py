@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from laidline_stream.arrays import Bits
+from laidline_stream.base.arrays import Bits
 from laidline_stream.payload import MESSAGE_BITS
 
 WORD_BITS = 128

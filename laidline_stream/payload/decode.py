@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from laidline_stream.arrays import Bits, Floats
-from laidline_stream.jit import kernel
+from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.base.jit import kernel
 from laidline_stream.payload import ISSUER_BITS, MESSAGE_BITS, SEALED_BITS
 from laidline_stream.payload.code import GENERATOR, MASK, WORD_BITS, encode
 

@@ -3,11 +3,11 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from laidline_stream.arrays import Bits
-from laidline_stream.keys import Key, Keyring
+from laidline_stream.base.arrays import Bits
 from laidline_stream.payload import SEALED_BITS
 from laidline_stream.payload.code import message_of
 from laidline_stream.payload.decode import SoftWord, chance_level
+from laidline_stream.payload.keys import Key, Keyring
 
 # At most 256 failed checks of a 28-bit tag in any hour: under 1e-6 wrong payloads a stream-hour.
 BURST_CHECKS = 32

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from laidline_codecs import CodecError
 from laidline_codecs.rtp_payloads import PayloadCodec, PayloadFormat
 from laidline_stream.carriers import CarrierChoice, Weights, marking_carrier
-from laidline_stream.keys import Key
-from laidline_stream.marker import Marker
+from laidline_stream.marking.marker import Marker
+from laidline_stream.payload.keys import Key
+from laidline_stream.reading.stream import HEARD_GAP_SECONDS
 from laidline_stream.rtp import RtpOptions, diagnosis
 from laidline_stream.rtp import packet as wire
 from laidline_stream.rtp.jitter import MAX_MISORDER, SLACK_SECONDS
 from laidline_stream.rtp.payload_types import PayloadTypes
-from laidline_stream.stream import HEARD_GAP_SECONDS
 
 # What the carrier holds back, and some room for jitter.
 DELAY_SECONDS = {"ripple": 0.11, "audioseal": 0.55}

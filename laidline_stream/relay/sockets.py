@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from laidline_stream import udp
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import CarrierChoice, Weights
-from laidline_stream.errors import LaidlineError
-from laidline_stream.keys import Key
+from laidline_stream.net import udp
+from laidline_stream.net.allow import AllowList
+from laidline_stream.payload.keys import Key
+from laidline_stream.reading.warmup import warm_marking
 from laidline_stream.relay.marking import RelayCounts, RtpMarker
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.demux import EVICTABLE_SECONDS, address
-from laidline_stream.rtp.senders import AllowList
-from laidline_stream.warmup import warm_marking
 
 Address = tuple[Any, ...]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from laidline_codecs import CodecError
 from laidline_codecs.rtp_payloads import STATIC_TYPES, PayloadFormat, check_format, parse_format
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.rtp.sdp import parse_sdp
 
 

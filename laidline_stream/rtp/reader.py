@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Unpack
 
-from laidline_stream.events import Event
-from laidline_stream.keys import Key
-from laidline_stream.pipeline import ReadingOptions
+from laidline_stream.base.events import Event
+from laidline_stream.live.pipeline import ReadingOptions
+from laidline_stream.payload.keys import Key
+from laidline_stream.reading.warmup import warm_reading
 from laidline_stream.rtp.counts import RtpCounts
 from laidline_stream.rtp.demux import Flow, RtpDemux
 from laidline_stream.rtp.options import RtpOptions
 from laidline_stream.streams import StreamSet
-from laidline_stream.warmup import warm_reading
 
 _MAX_STREAMS = 64
 # Decoding and scoring cost less in runs. The count serves callers whose clock stands still.

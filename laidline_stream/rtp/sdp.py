@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from laidline_codecs import CodecError
 from laidline_codecs.rtp_payloads import PayloadFormat, parse_format
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 MAX_SDP_CHARS = 1 << 18
 

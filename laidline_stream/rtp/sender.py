@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laidline_codecs.rtp_payloads import STATIC_TYPES, open_payload_codec, parse_format
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.rtp.packet import RtpPacket
 
 _FIRST_DYNAMIC_TYPE = 96

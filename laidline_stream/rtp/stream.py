@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from laidline_codecs import CodecError
 from laidline_codecs.base import Samples, joined
 from laidline_codecs.rtp_payloads import PayloadCodec, PayloadFormat
-from laidline_stream.plausibility import Plausibility
+from laidline_stream.audio.plausibility import Plausibility
 from laidline_stream.rtp import diagnosis
 from laidline_stream.rtp.counts import RtpCounts
 from laidline_stream.rtp.jitter import Gap, JitterBuffer

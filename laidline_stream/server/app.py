@@ -7,15 +7,15 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from laidline_codecs import CodecError
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.server import page
 from laidline_stream.server.access import Access
 from laidline_stream.server.hub import Hub, Refused
-from laidline_stream.server.registration import Registrations
-from laidline_stream.server.requests import MAX_BODY_BYTES
-from laidline_stream.server.status import Status
-from laidline_stream.server.uploads import Uploads
-from laidline_stream.server.websockets import WebSockets
+from laidline_stream.server.routes.registration import Registrations
+from laidline_stream.server.routes.requests import MAX_BODY_BYTES
+from laidline_stream.server.routes.status import Status
+from laidline_stream.server.routes.uploads import Uploads
+from laidline_stream.server.routes.websockets import WebSockets
 
 _OPEN_PATHS = (*page.FILES, "/health")
 _HEADERS = {
@@ -44,7 +44,7 @@ async def _no_webrtc(request: web.Request) -> web.Response:
 def _whip_routes(hub: Hub) -> list[web.RouteDef]:
     if not find_spec("aiortc"):
         return [web.post("/whip", _no_webrtc)]
-    from laidline_stream.server.whip import Whip
+    from laidline_stream.server.routes.whip import Whip
 
     return Whip(hub).routes()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import Any
 
-from laidline_stream.events import Event, Lost, Payload, Presence, Summary
+from laidline_stream.base.events import Event, Lost, Payload, Presence, Summary
 from laidline_stream.streams import Inlet
 
 ENDED_STREAMS = 2000

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 
-from laidline_stream.events import Event
+from laidline_stream.base.events import Event
 
 
 class Subscription:

@@ -8,15 +8,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Unpack
 
-from laidline_stream.events import Event, Summary
-from laidline_stream.keys import Key
-from laidline_stream.pipeline import Pipeline, ReadingOptions
+from laidline_stream.base.events import Event, Summary
+from laidline_stream.live.pipeline import Pipeline, ReadingOptions
+from laidline_stream.live.workers import Workers
+from laidline_stream.payload.keys import Key
 from laidline_stream.server.board import Board, Entry
 from laidline_stream.server.feed import Feed
+from laidline_stream.server.gateways.naps import Naps
 from laidline_stream.server.metrics import Metrics
-from laidline_stream.server.naps import Naps
 from laidline_stream.server.settings import Settings
-from laidline_stream.server.workers import Workers
 from laidline_stream.streams import Inlet
 
 MAX_ID_CHARS = 256

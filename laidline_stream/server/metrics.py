@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
-from laidline_stream.events import Event, Summary
+from laidline_stream.base.events import Event, Summary
 
 
 class Metrics:

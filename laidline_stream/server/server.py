@@ -9,17 +9,17 @@ from typing import Self, Unpack
 
 from aiohttp import web
 
-from laidline_stream import udp
-from laidline_stream.errors import LaidlineError
-from laidline_stream.keys import Key, Keyring
-from laidline_stream.pipeline import ReadingOptions
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.live.pipeline import ReadingOptions
+from laidline_stream.net import udp
+from laidline_stream.net.allow import AllowList
+from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.rtp.demux import address
-from laidline_stream.rtp.senders import AllowList
 from laidline_stream.server.access import is_loopback
 from laidline_stream.server.app import build_app
-from laidline_stream.server.audiosocket import AudioSocket
+from laidline_stream.server.gateways.audiosocket import AudioSocket
 from laidline_stream.server.hub import Hub
-from laidline_stream.server.registration import run_counted
+from laidline_stream.server.routes.registration import run_counted
 from laidline_stream.server.settings import Address, Settings
 from laidline_stream.server.webhooks import Webhook
 from laidline_stream.sources.rtp import RtpSource

@@ -3,7 +3,7 @@
 import ssl
 from dataclasses import dataclass, field
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.rtp import RtpOptions
 
 Address = tuple[str, int]

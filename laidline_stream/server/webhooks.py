@@ -12,8 +12,8 @@ from contextlib import suppress
 import aiohttp
 from yarl import URL
 
-from laidline_stream.errors import LaidlineError
-from laidline_stream.events import Event
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.base.events import Event
 from laidline_stream.server.metrics import Metrics
 
 RETRY_SECONDS = (0.5, 2.0, 8.0)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 if TYPE_CHECKING:
     from laidline_stream.sources.mic import MicSource

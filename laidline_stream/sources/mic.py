@@ -6,12 +6,12 @@ from collections import deque
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.sources.portaudio import Binding, Device, load_binding
 from laidline_stream.sources.wire import WireDecoder, WireFormat, open_channels
 
 if TYPE_CHECKING:
-    from laidline_stream.pipeline import Pipeline
+    from laidline_stream.live.pipeline import Pipeline
 
 BLOCK_SECONDS = 0.02
 

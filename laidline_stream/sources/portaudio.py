@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 OnBlock = Callable[[bytes, bool], None]  # s16 frames, and whether input was lost before them
 IsActive = Callable[[], bool]

@@ -8,15 +8,15 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from laidline_stream import udp
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.net import udp
+from laidline_stream.net.allow import AllowList
 from laidline_stream.rtp import RtpCounts, RtpDemux, RtpOptions
 from laidline_stream.rtp.demux import MAX_STREAMS
-from laidline_stream.rtp.senders import AllowList
 from laidline_stream.rtp.stream import PENDING_SECONDS
 
 if TYPE_CHECKING:
-    from laidline_stream.pipeline import Pipeline
+    from laidline_stream.live.pipeline import Pipeline
 
 IDLE_SECONDS = 30.0
 

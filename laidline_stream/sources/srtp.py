@@ -14,7 +14,7 @@ from typing import Any
 import pylibsrtp
 from aiortc import RTCDtlsTransport
 
-from laidline_stream import udp
+from laidline_stream.net import udp
 from laidline_stream.rtp.packet import is_control
 
 _MOST_READS = 512

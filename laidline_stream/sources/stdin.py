@@ -5,11 +5,11 @@ import os
 import struct
 from typing import TYPE_CHECKING
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.sources.wire import WireDecoder, WireFormat, open_channels
 
 if TYPE_CHECKING:
-    from laidline_stream.pipeline import Pipeline
+    from laidline_stream.live.pipeline import Pipeline
 
 ENCODINGS = ("s16le", "s16be", "ulaw", "alaw")
 

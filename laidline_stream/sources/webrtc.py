@@ -11,14 +11,14 @@ from aiortc import MediaStreamTrack, RTCPeerConnection, RTCRtpReceiver
 from aiortc.mediastreams import MediaStreamError
 from aiortc.rtp import RtpPacket as AiortcPacket
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.rtp import Identity, RtpDemux, RtpOptions
 from laidline_stream.rtp.packet import RtpPacket, timestamp_step
 from laidline_stream.sources.rtp import end_streams
 from laidline_stream.sources.srtp import DirectReads
 
 if TYPE_CHECKING:
-    from laidline_stream.pipeline import Pipeline
+    from laidline_stream.live.pipeline import Pipeline
 
 _SLACK_SECONDS = 0.008  # less than the shortest packet that browsers send
 _LEAP_SECONDS = 5.0  # how far timestamps may run ahead of the clock and still be believed

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from laidline_sims.sound import fitted, resample
-from laidline_stream.arrays import Floats
 from laidline_stream.audiofile import AudioFile
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 
 RATE = 16000  # what campaigns run at, whatever the recordings' own rates
 

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 _AUDIO = re.compile(
     r"\.(aac|aiff?|amr|au|caf|flac|m4a|mka|mp[34]|og[ag]|opus|sph|w64|wav|webm|wma)", re.I

@@ -12,7 +12,7 @@ from typing import Any
 import laidline_codecs
 import laidline_stream
 from laidline_sims.workers import Workers
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 Record = dict[str, Any]
 Progress = Callable[[int, int], None]  # tasks done, and tasks in all

@@ -6,10 +6,10 @@ from typing import Any
 
 from laidline_sims.sound import Signal, from_int16, to_int16
 from laidline_stream.audiofile import write_audio
+from laidline_stream.base.events import Event
 from laidline_stream.carriers.base import Carrier, Evidence
-from laidline_stream.detector import Detector
-from laidline_stream.events import Event
-from laidline_stream.keys import Key
+from laidline_stream.payload.keys import Key
+from laidline_stream.reading.detector import Detector
 
 
 def events_in(

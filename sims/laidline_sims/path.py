@@ -18,8 +18,8 @@ from laidline_sims.corpus import MissingAudio
 from laidline_sims.sound import Signal, fitted
 from laidline_sims.stages.base import Rng, Stage, Step
 from laidline_sims.stages.codecs import Codec, Leg, Network
-from laidline_stream.arrays import Floats
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 
 STEPS: Mapping[str, Callable[..., Step]] = {
     **{name: partial(Codec, name) for name in CODECS},

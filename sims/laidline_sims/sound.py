@@ -7,8 +7,8 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
-from laidline_stream import pcm
-from laidline_stream.arrays import Floats
+from laidline_stream.audio import pcm
+from laidline_stream.base.arrays import Floats
 
 Seconds = NDArray[np.float64]
 

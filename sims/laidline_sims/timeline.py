@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 
 from laidline_sims.report import style
 from laidline_stream.audiofile import StrPath
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.base.events import Event, Foreign, Payload, Summary
 from laidline_stream.carriers.base import Evidence
-from laidline_stream.errors import LaidlineError
-from laidline_stream.events import Event, Foreign, Payload, Summary
 
 FORMATS = (".png", ".svg", ".pdf")
 MOST_STREAMS = 12

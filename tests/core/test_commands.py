@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from laidline_stream import Key
+from laidline_stream.audio.pcm import to_int16
 from laidline_stream.audiofile import AudioFile, read_mono, write_audio
 from laidline_stream.cli.main import main
-from laidline_stream.pcm import to_int16
 from support import json_lines, mark, need_program, run_cli, speech
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from laidline_stream import LaidlineError, Marker
-from laidline_stream.pcm import to_int16
+from laidline_stream.audio.pcm import to_int16
 from support import KEY, detect, mark, speech
 
 RATES = [8000, 11025, 16000, 22050, 24000, 37123, 44100, 48000]

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from laidline_stream.resample import Resampler
-from laidline_stream.ring import Ring
+from laidline_stream.audio.resample import Resampler
+from laidline_stream.audio.ring import Ring
 
 RATES = [8000, 11025, 16000, 22050, 44100, 47999, 48000]
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from laidline_stream import Key
+from laidline_stream.captures.files import read_file
 from laidline_stream.carriers.ripple.layout import chips_for
-from laidline_stream.files import read_file
 from laidline_stream.payload.code import encode
 from laidline_stream.streams import StreamSet
 

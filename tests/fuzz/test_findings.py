@@ -21,7 +21,7 @@ from laidline_stream.relay import RtpMarker
 from laidline_stream.rtp import RtpDemux, RtpOptions, demux
 from laidline_stream.rtp.packet import RtpPacket
 from laidline_stream.rtp.sender import packetize
-from laidline_stream.server.dialects import DIALECTS
+from laidline_stream.server.gateways import DIALECTS
 from rtp_support import Tapes, edit, ethernet, ip_packet, play, voice, write_capture
 from support import KEY
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from laidline_codecs import open_decoder, open_encoder
 from laidline_stream import Key, Payload
+from laidline_stream.audio.pcm import to_int16
+from laidline_stream.audio.resample import Resampler
 from laidline_stream.integrations import BotCall
-from laidline_stream.pcm import to_int16
-from laidline_stream.resample import Resampler
 from support import KEY, detect, mark, speech
 
 RATE = 24_000

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.captures import is_capture, read_capture
 from laidline_stream.captures.records import read_records
-from laidline_stream.errors import LaidlineError
 from laidline_stream.rtp.sender import packetize
 from rtp_support import Tapes, ether_type, ethernet, int16, ip_packet, play, voice, write_capture
 from support import json_lines, mark, run_cli, speech

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.net.allow import AllowList
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp import packet as wire
 from laidline_stream.rtp.sdp import parse_sdp
-from laidline_stream.rtp.senders import AllowList
 from rtp_support import rtcp
 
 # Two CSRCs, a one-word extension, "abc" and five bytes of padding.

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from laidline_stream import LaidlineError, listen, udp
+from laidline_stream import LaidlineError, listen
+from laidline_stream.net import udp
 from laidline_stream.rtp.sender import packetize
 from laidline_stream.sources.rtp import RtpSource
 from rtp_support import int16, rtcp

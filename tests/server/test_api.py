@@ -12,10 +12,10 @@ from aiohttp.test_utils import TestServer
 from gateways import CALL_ID, OFFER, AudioTrack, port_of, script, send, send_rtp, whip
 from laidline_stream import Key, Presence
 from laidline_stream.audiofile import write_audio
-from laidline_stream.files import read_file
-from laidline_stream.server import uploads
+from laidline_stream.captures.files import read_file
 from laidline_stream.server.feed import Feed
 from laidline_stream.server.metrics import Metrics
+from laidline_stream.server.routes import uploads
 from laidline_stream.server.webhooks import Webhook
 from laidline_stream.streams import StreamSet
 from support import KEY, mark, speech

@@ -8,9 +8,10 @@ import aiohttp
 
 from gateways import OFFER, audiosocket_script, frames, port_of, script, send, send_rtp
 from laidline_stream import Presence
-from laidline_stream.pcm import to_int16
+from laidline_stream.audio.pcm import to_int16
 from laidline_stream.rtp.sender import packetize
-from laidline_stream.server import status, webhooks
+from laidline_stream.server import webhooks
+from laidline_stream.server.routes import status
 
 
 async def test_at_twice_the_limit_half_are_refused_and_the_rest_are_whole(start, marked, plain):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from laidline_stream.pcm import to_int16
+from laidline_stream.audio.pcm import to_int16
 from laidline_stream.rtp.sender import packetize
 from support import need_program
 

@@ -21,12 +21,12 @@ from gateways import (
     telnyx_start,
     twilio_start,
 )
-from laidline_stream.server.audiosocket import Frames
-from laidline_stream.server.dialects import DIALECTS
+from laidline_stream.server.gateways import DIALECTS
+from laidline_stream.server.gateways.audiosocket import Frames
+from laidline_stream.server.gateways.naps import LEAST_STREAMS
 from laidline_stream.server.hub import Call, Hub
-from laidline_stream.server.naps import LEAST_STREAMS
+from laidline_stream.server.routes.websockets import MAX_MESSAGE_BYTES
 from laidline_stream.server.settings import Settings
-from laidline_stream.server.websockets import MAX_MESSAGE_BYTES
 from laidline_stream.streams import StreamSet
 from support import KEY, detect, mark, speech
 

@@ -7,7 +7,7 @@ import pytest
 
 from gateways import script, send
 from laidline_stream import LaidlineError
-from laidline_stream.server import workers
+from laidline_stream.live import workers
 from support import KEY
 
 

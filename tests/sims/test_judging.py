@@ -10,7 +10,7 @@ from laidline_sims.matrix.spec import Row, Spec
 from laidline_sims.matrix.worst import PLAUSIBLE, worst_paths
 from laidline_sims.path import parse_path
 from laidline_sims.stats import Rate, holm, poisson_upper_bound
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 
 def cell(times, path="g711u", oracle=None, value=None):

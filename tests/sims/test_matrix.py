@@ -15,8 +15,8 @@ from laidline_sims.matrix.run import run_matrix
 from laidline_sims.matrix.spec import SHIPPED, load_spec
 from laidline_sims.workers import Workers
 from laidline_stream.audiofile import write_audio
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.cli.main import main
-from laidline_stream.errors import LaidlineError
 from support import json_lines, speech
 
 HOSTILE = "=HYPERLINK(1) <script>alert(1)</script> [bold]$x^$ | 日本"

@@ -12,7 +12,7 @@ from laidline_sims.path import STEPS, PhonePath, parse_path
 from laidline_sims.sound import Signal, rms
 from laidline_sims.stages.rooms import reverberation_time, synthetic_response
 from laidline_stream.audiofile import write_audio
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from support import speech
 
 RATE = 16000

@@ -4,9 +4,9 @@ import pytest
 from laidline_sims.path import STEPS
 from laidline_sims.timeline import Timeline
 from laidline_stream.audiofile import AudioFile, write_audio
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers.base import Evidence
 from laidline_stream.cli.main import main
-from laidline_stream.errors import LaidlineError
 from support import detect, mark, speech
 
 

@@ -2,7 +2,7 @@ import asyncio
 import socket
 from contextlib import suppress
 
-from laidline_stream import udp
+from laidline_stream.net import udp
 
 
 async def test_a_trickle_is_left_to_the_polls_and_a_burst_after_a_pause_is_not():

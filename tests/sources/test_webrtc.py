@@ -2,7 +2,7 @@ import pytest
 
 from gateways import AudioTrack
 from laidline_stream import listen
-from laidline_stream.pcm import to_int16
+from laidline_stream.audio.pcm import to_int16
 from laidline_stream.sources.webrtc import TrackSource
 from support import KEY, mark, speech
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
-from laidline_stream.jit import kernel
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.jit import kernel
 
 _FULL_WEIGHT = 35.0  # frames; errors within a cell are so correlated that more add little
 # A clean cell's logits cluster tightly, but their errors are far from Gaussian. Assuming at

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from laidline_stream.arrays import Bits, Floats
+from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers.audioseal import weights
 from laidline_stream.carriers.audioseal.checkpoint import Checkpoint
 from laidline_stream.carriers.audioseal.embedder import AudioSealEmbedder
@@ -24,7 +25,6 @@ from laidline_stream.carriers.audioseal.scanner import (
 )
 from laidline_stream.carriers.audioseal.scorer import NetworkScorer, run_together
 from laidline_stream.carriers.audioseal.tape import BLOCK
-from laidline_stream.errors import LaidlineError
 
 
 class AudioSeal:

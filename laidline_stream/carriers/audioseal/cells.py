@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.audioseal.calibrate import calibrate
 from laidline_stream.carriers.audioseal.layout import CELL_BITS, CELL_FRAMES, CELLS
-from laidline_stream.jit import kernel
 
 Ints = NDArray[np.int64]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 
 _MAX_VALUES = 1 << 26  # in one tensor; the largest published one has 2 million
 _STORAGE_TYPES = {"FloatStorage": "<f4", "HalfStorage": "<f2", "DoubleStorage": "<f8"}

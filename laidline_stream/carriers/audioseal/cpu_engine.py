@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.audioseal import winograd
 from laidline_stream.carriers.audioseal.engine import Conv, Layer, LstmLayer, Recurrent
 from laidline_stream.carriers.audioseal.matmul import convolve, pack
-from laidline_stream.jit import kernel
 
 f32 = np.float32
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from laidline_stream.arrays import Bits, Floats
+from laidline_stream.audio.resample import Resampler
+from laidline_stream.base.arrays import Bits, Floats
 from laidline_stream.carriers.audioseal.engine import Engine, Layer, Recurrent
 from laidline_stream.carriers.audioseal.layout import (
     CELL_BITS,
@@ -14,7 +15,6 @@ from laidline_stream.carriers.audioseal.layout import (
     SAMPLE_RATE,
 )
 from laidline_stream.carriers.audioseal.network import GeneratorNetwork
-from laidline_stream.resample import Resampler
 
 # Fixed, so that chunking cannot change even the rounding. With the 8 frames that the base
 # generator looks ahead, at most 0.4 s is held back.

@@ -13,8 +13,8 @@ from numba import types
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-from laidline_stream.arrays import Floats
-from laidline_stream.jit import kernel
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.jit import kernel
 
 # Six rows of two vector registers: enough independent sums to keep both FMA units busy.
 PANEL = 32 if "+avx512f" in codegen.get_host_cpu_features() else 16

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.audioseal.checkpoint import Checkpoint
 from laidline_stream.carriers.audioseal.engine import (
     Conv,

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.audioseal.carrier import AudioSeal
 from laidline_stream.carriers.audioseal.cells import Cycle
 from laidline_stream.carriers.audioseal.layout import CELL_BITS, CELL_FRAMES, CELLS, FRAME

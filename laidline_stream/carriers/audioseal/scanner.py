@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.audioseal.cells import Cycle, Stretch, guess_cycles
 from laidline_stream.carriers.audioseal.layout import (
     CELL_BITS,

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.audioseal.engine import Engine
 from laidline_stream.carriers.audioseal.layout import CELL_BITS, FRAME
 from laidline_stream.carriers.audioseal.network import TRUNK_STRIDE, DetectorNetwork

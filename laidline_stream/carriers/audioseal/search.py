@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.audioseal.layout import FRAME
 from laidline_stream.carriers.audioseal.network import TRUNK_STRIDE
 from laidline_stream.carriers.audioseal.scorer import Task, Window
 from laidline_stream.carriers.audioseal.speech import Flags
 from laidline_stream.carriers.audioseal.tape import View
-from laidline_stream.jit import kernel
 
 QUICK_FRAMES = 16  # of audio, for a first search
 # Inverting a narrowband mark is much like delaying it by half a period, so the other polarity's

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers.audioseal.layout import FRAME, SAMPLE_RATE
 from laidline_stream.carriers.audioseal.weights import INSTALL_HINT
-from laidline_stream.errors import LaidlineError
 
 Flags = NDArray[np.bool_]
 

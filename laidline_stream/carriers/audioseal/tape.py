@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.audioseal.layout import FRAME
 from laidline_stream.carriers.audioseal.scorer import Logits, Task, Window
 from laidline_stream.carriers.audioseal.speech import Flags, VoiceGate

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.audioseal.engine import Conv, Layer, LstmLayer, Recurrent
 
 _STRICT = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 Role = Literal["detector", "generator"]
 

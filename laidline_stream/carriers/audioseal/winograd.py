@@ -6,9 +6,9 @@ in place of 10. With 3 taps, four outputs cost 6 in place of 12.
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.audioseal.matmul import convolve, pack
-from laidline_stream.jit import kernel
 
 _POINTS = np.array([0.0, 1, -1, 2, -2])  # and infinity
 _SCALES = np.array([1 / 4, -1 / 6, -1 / 6, 1 / 24, 1 / 24, 1])

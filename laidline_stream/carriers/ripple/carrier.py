@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from laidline_stream.arrays import Bits, Floats
+from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.ripple import layout, tracker
 from laidline_stream.carriers.ripple.embedder import RippleEmbedder
 from laidline_stream.carriers.ripple.network import Network
 from laidline_stream.carriers.ripple.scanner import BLOCK, RippleScanner
-from laidline_stream.jit import kernel
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("weights")
 _HOPS_PER_PASS = 240  # beyond this, activations fall out of the CPU's cache

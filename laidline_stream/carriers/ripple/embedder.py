@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from laidline_stream.arrays import Bits, Floats
+from laidline_stream.audio.pcm import EMPTY
+from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.ripple import layout
 from laidline_stream.carriers.ripple.network import Network
-from laidline_stream.jit import kernel
-from laidline_stream.pcm import EMPTY
 
 FRAMES_PER_SECOND = layout.RATE // layout.FRAME
 # A network call costs far more than a frame does, so frames gather until this much is

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from laidline_stream.arrays import Bits, Floats
+from laidline_stream.base.arrays import Bits, Floats
 from laidline_stream.payload.code import WORD_BITS, public_bits, public_order
 
 RATE = 8000

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from laidline_stream.arrays import Floats
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 
 
 class Network:

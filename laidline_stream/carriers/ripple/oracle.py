@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers import Weights, load_carrier
 from laidline_stream.carriers.ripple import layout
 from laidline_stream.carriers.ripple.scanner import BLOCK

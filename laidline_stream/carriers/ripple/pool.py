@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.base import Read
 from laidline_stream.payload.code import WORD_BITS
 

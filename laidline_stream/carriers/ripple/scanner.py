@@ -5,7 +5,7 @@ from collections import deque
 
 import numpy as np
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.base import Evidence, Read
 from laidline_stream.carriers.ripple import layout, tracker
 from laidline_stream.carriers.ripple.activity import Activity

@@ -1,6 +1,6 @@
 """Whether a mark that has shown is still there, and how long to wait for it."""
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.ripple import layout
 
 MARKED, UNMARKED = 0.8, 0.2  # the share of a block past which it counts as one or the other

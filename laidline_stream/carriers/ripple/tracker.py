@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.ripple import layout
-from laidline_stream.jit import kernel
 from laidline_stream.payload.decode import TRUST
 
 Weights = NDArray[np.floating[Any]]

@@ -8,7 +8,7 @@ from scipy.stats import hypergeom, mannwhitneyu
 
 from laidline_sims.matrix.results import Cell, Results, Table
 from laidline_sims.stats import Rate, holm, sign_test
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 # Quality moves the same way on nearly every clip, so a tiny change would count as significant.
 _QUALITY_MARGINS = {"snr_db": 0.25, "pesq_wb": 0.02, "stoi": 0.001}

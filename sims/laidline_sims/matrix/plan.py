@@ -14,8 +14,8 @@ from laidline_sims.matrix.quality import available_measures
 from laidline_sims.matrix.spec import Spec, located
 from laidline_sims.matrix.trial import Places, Setup, Trial
 from laidline_sims.path import parse_path
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import marking_carrier
-from laidline_stream.errors import LaidlineError
 from laidline_stream.samples import speech_paths
 
 FILE, FORMAT, VERSION = "plan.json", "laidline-stream-matrix-plan", 1

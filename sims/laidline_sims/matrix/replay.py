@@ -10,7 +10,7 @@ from laidline_sims.listening import write_as_heard
 from laidline_sims.matrix.plan import Plan
 from laidline_sims.matrix.trial import mark, send
 from laidline_sims.path import unknown
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 
 def replay(folder: Path, name: str, numbers: Sequence[int] = ()) -> Iterator[tuple[Path, Path]]:

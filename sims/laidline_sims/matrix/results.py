@@ -11,7 +11,7 @@ from laidline_sims.clips import Skipped
 from laidline_sims.journal import Record, read_document, write_document
 from laidline_sims.matrix.spec import Goal, Row
 from laidline_sims.stats import Rate
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 FILE, FORMAT, VERSION = "results.json", "laidline-stream-matrix", 1
 EVENTS = ("presence", "payload")

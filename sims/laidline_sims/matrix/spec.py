@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from laidline_sims.path import unknown
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import NAMES
-from laidline_stream.errors import LaidlineError
 
 SHIPPED = {
     name: Path(__file__).with_name(f"{name}.toml") for name in ("quick", "full", "audioseal")

@@ -16,14 +16,14 @@ from laidline_sims.listening import events_in
 from laidline_sims.matrix.quality import quality_of
 from laidline_sims.path import PhonePath, parse_path
 from laidline_sims.sound import Signal
+from laidline_stream.base.events import Event, Foreign, Payload, Presence
 from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.base import Carrier
-from laidline_stream.events import Event, Foreign, Payload, Presence
-from laidline_stream.keys import Key, Keyring
-from laidline_stream.marker import Marker
+from laidline_stream.marking.marker import Marker
 from laidline_stream.payload import MAX_ID
 from laidline_stream.payload.code import encode
 from laidline_stream.payload.decode import SoftWord
+from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.payload.verifier import Verifier
 
 _MOST_LEAD_SECONDS = 8  # marked audio before the cut: up to a whole cycle of either carrier

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from laidline_sims.matrix.results import Cell, Results
 from laidline_sims.matrix.spec import Row, Spec
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 # In the order a call meets them. A chain takes at most one from each line.
 PLAUSIBLE = (

@@ -14,11 +14,11 @@ from laidline_sims.null.signals import SIGNALS
 from laidline_sims.path import parse_path
 from laidline_sims.sound import Signal, amplitude
 from laidline_sims.stages.base import Rng
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.events import Foreign, Payload, Presence
 from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.base import Evidence
-from laidline_stream.events import Foreign, Payload, Presence
-from laidline_stream.keys import SECRET_BYTES, Key
+from laidline_stream.payload.keys import SECRET_BYTES, Key
 
 LOOPED = "looped music"
 TAIL_STEPS = 100  # peaks are kept in hundredths of the threshold

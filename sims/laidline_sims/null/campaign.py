@@ -19,8 +19,8 @@ from laidline_sims.null.signals import SIGNALS
 from laidline_sims.path import parse_path
 from laidline_sims.stats import poisson_upper_bound
 from laidline_sims.workers import Workers
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import marking_carrier
-from laidline_stream.errors import LaidlineError
 from laidline_stream.samples import speech_paths
 
 FILE, FORMAT, VERSION = "null.json", "laidline-stream-null", 1

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from laidline_sims.sound import Seconds
 from laidline_sims.stages.base import Rng
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 
 # Frequencies in Hz, and seconds on and off in turn, from several national tone plans.
 Tone = tuple[tuple[float, ...], tuple[float, ...]]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from laidline_sims.sound import Signal
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 Rng = np.random.Generator
 

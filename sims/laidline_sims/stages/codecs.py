@@ -13,7 +13,7 @@ from laidline_codecs.base import Samples
 from laidline_codecs.opus import OpusDecoder
 from laidline_sims.sound import Signal, fitted, from_int16, to_int16
 from laidline_sims.stages.base import Rng, Stage, Step, choice, number
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 
 FRAME_SECONDS = 0.02
 Mask = NDArray[np.bool_]

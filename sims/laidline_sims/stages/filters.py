@@ -11,8 +11,8 @@ from scipy.signal import butter, sosfilt
 
 from laidline_sims.sound import Signal, fitted
 from laidline_sims.stages.base import Rng, Stage, choice, number
-from laidline_stream.arrays import Floats
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 
 _FLOOR_MARGIN_DB = 3  # the quietest frames lie under the noise's mean
 

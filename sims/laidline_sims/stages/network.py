@@ -6,7 +6,7 @@ import numpy as np
 
 from laidline_sims.stages.base import Rng, number
 from laidline_sims.stages.codecs import FRAME_SECONDS, Mask, Network
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.rtp.jitter import WAIT_SECONDS, JitterBuffer
 
 _TICKS = 160  # one packet on an 8 kHz RTP clock

@@ -11,7 +11,7 @@ from laidline_sims.corpus import audio_files, typed_path
 from laidline_sims.sound import Signal, amplitude, resample, scaled_to
 from laidline_sims.stages import recordings
 from laidline_sims.stages.base import Rng, Stage, number, required
-from laidline_stream.arrays import Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.samples import speech_paths
 
 _BABBLE_SECONDS = 30

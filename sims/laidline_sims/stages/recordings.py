@@ -2,9 +2,9 @@
 
 import functools
 
-from laidline_stream.arrays import Floats
 from laidline_stream.audiofile import read_mono
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 
 
 @functools.lru_cache(maxsize=64)

@@ -11,8 +11,8 @@ from laidline_sims.corpus import audio_files, typed_path
 from laidline_sims.sound import Signal, amplitude, fitted, scaled_to
 from laidline_sims.stages import recordings
 from laidline_sims.stages.base import Rng, Stage, number
-from laidline_stream.arrays import Floats
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 
 _FIRST_REFLECTION_SECONDS = 0.0025
 

@@ -7,8 +7,8 @@ import numpy as np
 from laidline_sims.sound import Signal, fitted, resample
 from laidline_sims.stages.base import Rng, Stage, number
 from laidline_sims.stages.filters import ffmpeg_filter
-from laidline_stream.arrays import Floats
-from laidline_stream.errors import LaidlineError
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.0025, 0.015  # pitch of 400 down to 67 Hz
 

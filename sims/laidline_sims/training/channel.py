@@ -14,8 +14,8 @@ from laidline_sims.stages.rooms import synthetic_response
 from laidline_sims.training.framing import heard_power
 from laidline_sims.training.networks import ReaderNetwork
 from laidline_sims.training.speech import Voices, files_in
-from laidline_stream.arrays import Floats
 from laidline_stream.audiofile import read_mono
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.ripple import layout
 
 # Shares of the examples. Hard paths get more, since an easy one has little left to teach.

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from laidline_stream.arrays import Floats
 from laidline_stream.audiofile import read_mono
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers.ripple.layout import RATE
-from laidline_stream.errors import LaidlineError
 
 SPEECH_FOLDERS = ("speech", "tts")
 

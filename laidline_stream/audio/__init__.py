@@ -1,0 +1,1 @@
+"""Samples: their types, their rates, and whether they are audio at all."""

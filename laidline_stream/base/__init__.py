@@ -1,0 +1,1 @@
+"""What every layer uses: errors, events, array types and Numba."""

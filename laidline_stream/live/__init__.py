@@ -1,0 +1,1 @@
+"""Scores many live streams from an event loop."""

@@ -1,0 +1,1 @@
+"""Adds a mark to speech."""

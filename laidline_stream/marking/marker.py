@@ -1,0 +1,83 @@
+"""Marks one stream of speech."""
+
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laidline_stream.audio.pcm import EMPTY, PcmInput, checked_rate, like
+from laidline_stream.base.arrays import Floats, Pcm
+from laidline_stream.carriers import CarrierChoice, Weights, marking_carrier
+from laidline_stream.marking.mixer import Mixer
+from laidline_stream.payload.code import encode
+from laidline_stream.payload.keys import Key
+
+_SLICE_SECONDS = 2  # long input is worked through in slices, to keep memory flat
+
+
+class Marker:
+    """Marks one mono stream with `key`'s issuer and `id`.
+
+    Output lags input by `held_samples`, and `flush` makes up the difference.
+    Weights are shared between markers; one marker belongs to one thread at a time.
+    """
+
+    def __init__(
+        self,
+        key: Key,
+        id: int,
+        sample_rate: int,
+        *,
+        carrier: CarrierChoice = None,
+        weights: Weights = None,
+        device: str = "auto",
+    ) -> None:
+        word = encode(key.seal(id))
+        self.sample_rate = checked_rate(sample_rate)
+        self.carrier = marking_carrier(carrier, weights, device)
+        self._embedder = self.carrier.embedder(word, self.sample_rate)
+        self._mixer = Mixer(self.sample_rate)
+        self._input = PcmInput()
+        self._kind: Pcm = EMPTY
+        self._returned = 0
+
+    @property
+    def held_samples(self) -> int:
+        """Fed but not yet returned: under 100 ms for ripple, and 0.5 s for AudioSeal."""
+        return self._mixer.held_samples
+
+    @property
+    def marked_seconds(self) -> float:
+        """Audio returned so far."""
+        return self._returned / self.sample_rate
+
+    def feed[Kind: (Floats, NDArray[np.int16], bytes)](self, pcm: Kind) -> Kind:
+        """Take any length of float32, int16 or s16le bytes; return what is ready, as the same."""
+        audio = self._input.floats(pcm)
+        self._kind = np.empty(0, pcm.dtype) if isinstance(pcm, np.ndarray) else b""
+        size = _SLICE_SECONDS * self.sample_rate
+        if len(audio) <= size:
+            marked = self._marked(audio)
+        else:
+            starts = range(0, len(audio), size)
+            marked = np.concatenate([self._marked(audio[i : i + size]) for i in starts])
+        return cast(Kind, self._returning(marked))
+
+    def flush(self) -> Pcm:
+        """End a turn: return the held-back tail, as the kind last fed. The marker stays usable."""
+        tail = self._returning(self._mixer.flush(self._embedder.flush()))
+        odd_byte = self._input.take_odd_byte()
+        return tail + odd_byte if isinstance(tail, bytes) else tail
+
+    def discard(self) -> None:
+        """Barge-in: drop what is held back. The marker stays usable."""
+        self._embedder.discard()
+        self._mixer.discard()
+        self._input.take_odd_byte()
+
+    def _marked(self, audio: Floats) -> Floats:
+        return self._mixer.feed(audio, self._embedder.feed(audio))
+
+    def _returning(self, audio: Floats) -> Pcm:
+        self._returned += len(audio)
+        return like(audio, self._kind)

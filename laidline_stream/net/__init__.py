@@ -1,0 +1,1 @@
+"""Sockets, and who may send to them."""

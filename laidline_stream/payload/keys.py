@@ -1,0 +1,150 @@
+"""Keys, their files, and the sealing of an id under one."""
+
+import hmac
+import json
+import operator
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.payload import ID_BITS, MAX_ID, MAX_ISSUER, SEALED_BITS, TAG_BITS
+
+FORMAT, VERSION = "laidline-stream-key", 1
+SECRET_BYTES = 32
+MAX_FILE_BYTES = 16_384
+
+
+def _whole_number(name: str, value: int, highest: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value <= highest:
+        raise LaidlineError(f"{name} must be a whole number from 0 to {highest}, got {value!r}")
+    return operator.index(value)
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """An issuer's shared secret: whoever can verify its marks can also make them."""
+
+    issuer: int
+    secret: bytes = field(repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "issuer", _whole_number("issuer", self.issuer, MAX_ISSUER))
+        if not isinstance(self.secret, bytes) or len(self.secret) != SECRET_BYTES:
+            raise LaidlineError(f"a key's secret must be {SECRET_BYTES} bytes")
+
+    @classmethod
+    def generate(cls, issuer: int) -> Self:
+        return cls(issuer, secrets.token_bytes(SECRET_BYTES))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        try:
+            with Path(path).open("rb") as file:
+                return cls.parse(file.read(MAX_FILE_BYTES + 1))
+        except OSError as error:
+            raise LaidlineError(f"{path}: cannot read the key ({error.strerror})") from None
+        except LaidlineError as error:
+            raise LaidlineError(f"{path}: {error}") from None
+
+    @classmethod
+    def parse(cls, text: str | bytes) -> Self:
+        """A key from a key file's contents, as a secret store would hand them over."""
+        try:
+            data = text.encode() if isinstance(text, str) else text  # bytes may start with a BOM
+            fields = json.loads(data) if len(data) <= MAX_FILE_BYTES else None
+        except ValueError, RecursionError:
+            fields = None
+        if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+            raise LaidlineError("not a key file; `laidline-stream keygen` makes one")
+        if not isinstance(version := fields.get("version"), int):
+            raise LaidlineError("the key file is damaged: its version is not a whole number")
+        if version != VERSION:
+            raise LaidlineError(f"the key file is not version {VERSION}; upgrade laidline-stream")
+        try:
+            key = cls(fields["issuer"], bytes.fromhex(fields["secret"]))
+        except KeyError, TypeError, ValueError:
+            raise LaidlineError("the key file is damaged: bad issuer or secret") from None
+        if fields.get("fingerprint") != key.fingerprint:
+            raise LaidlineError("the key file is damaged: it does not match its fingerprint")
+        return key
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Create an owner-only file. An existing one is never overwritten."""
+        fields = {
+            "format": FORMAT,
+            "version": VERSION,
+            "issuer": self.issuer,
+            "secret": self.secret.hex(),
+            "fingerprint": self.fingerprint,
+        }
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except FileExistsError:
+            raise LaidlineError(f"{path}: already exists, and a key is never overwritten") from None
+        try:
+            with os.fdopen(descriptor, "w") as file:
+                file.write(json.dumps(fields, indent=2) + "\n")
+                file.flush()
+                os.fsync(descriptor)
+        except OSError:
+            Path(path).unlink()
+            raise
+
+    @property
+    def fingerprint(self) -> str:
+        """Names the key without revealing it."""
+        return f"{self._derive('fingerprint', 0, 32):08x}"
+
+    def seal(self, id: int) -> int:
+        """The 70-bit message for `id`: issuer, masked id, tag."""
+        id = _whole_number("id", id, MAX_ID)
+        tag = self._derive("tag", id, TAG_BITS)
+        masked = id ^ self._derive("mask", tag, ID_BITS)
+        return self.issuer << SEALED_BITS | masked << TAG_BITS | tag
+
+    def unseal(self, message: int) -> int | None:
+        """The id in `message`, if this key sealed it."""
+        tag = message % 2**TAG_BITS
+        id = (message >> TAG_BITS & MAX_ID) ^ self._derive("mask", tag, ID_BITS)
+        return id if hmac.compare_digest(self.seal(id).to_bytes(9), message.to_bytes(9)) else None
+
+    def _derive(self, purpose: str, value: int, bits: int) -> int:
+        text = f"P70/1/{purpose}".encode() + self.issuer.to_bytes(2) + value.to_bytes(4)
+        return int.from_bytes(hmac.digest(self.secret, text, "sha256")[:4]) >> (32 - bits)
+
+
+class Keyring:
+    """The keys a reader holds: any number of issuers, and several keys each while rotating."""
+
+    def __init__(self, keys: Iterable[Key] = ()) -> None:
+        self.replace(keys)
+
+    @classmethod
+    def of(cls, keys: Iterable[Key]) -> Keyring:
+        """A keyring is shared, not copied, so that `replace` reaches calls in progress."""
+        return keys if isinstance(keys, Keyring) else cls(keys)
+
+    def replace(self, keys: Iterable[Key]) -> None:
+        by_issuer: dict[int, list[Key]] = {}
+        for key in dict.fromkeys([keys] if isinstance(keys, Key) else keys):
+            if not isinstance(key, Key):
+                raise TypeError(f"expected keys from Key.load(), got a {type(key).__name__}")
+            by_issuer.setdefault(key.issuer, []).append(key)
+        self._by_issuer = by_issuer  # one assignment, so a scoring thread sees old or new
+
+    @property
+    def issuers(self) -> list[int]:
+        return list(self._by_issuer)
+
+    def keys_of(self, issuer: int) -> list[Key]:
+        return self._by_issuer.get(issuer, [])
+
+    def __iter__(self) -> Iterator[Key]:
+        return (key for keys in self._by_issuer.values() for key in keys)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_issuer.values()))

@@ -1,0 +1,1 @@
+"""From audio to events and a verdict. There is no socket, thread or `await` here."""

@@ -1,0 +1,96 @@
+"""The event state machine, shared by all carriers."""
+
+from typing import TypedDict
+
+from laidline_stream.base.events import Event, Foreign, Lost, Payload, PlainBits, Presence
+from laidline_stream.carriers.base import Evidence, Scanner
+from laidline_stream.payload.decode import SoftWord, chance_level
+from laidline_stream.payload.keys import Keyring
+from laidline_stream.payload.verifier import Finding, Verifier
+
+
+class _Origin(TypedDict):
+    stream: str
+    t: float
+    carrier: str
+
+
+class Reader:
+    """Turns one carrier's evidence about one stream into events."""
+
+    def __init__(self, scanner: Scanner, keyring: Keyring, stream: str, carrier: str) -> None:
+        self._scanner = scanner
+        self._keyring = keyring
+        self._verifier = Verifier(keyring)
+        self._stream = stream
+        self._carrier = carrier
+        self._present = False
+        self._supported_at = 0.0
+        self._unsupported_speech = 0.0
+        self._held: Finding | None = None  # the latest word settled
+        self._announced: int | None = None  # the message last reported
+        self._seen_once: list[int] = []  # foreign messages that await a second read
+        self._plain_bits: str | None = None
+        self.speech_seconds = 0.0
+        self.ever_present = False
+        self.last_payload: Payload | None = None
+
+    def step(self, evidence: Evidence, t: float) -> list[Event]:
+        self.speech_seconds += evidence.speech
+        if not (self._present or evidence.present):
+            return []
+        origin = _Origin(stream=self._stream, t=round(t, 3), carrier=self._carrier)
+        events: list[Event] = []
+        if evidence.supported or not self._present:
+            self._supported_at, self._unsupported_speech = t, 0.0
+        else:
+            self._unsupported_speech += evidence.speech
+        if not self._present:
+            self._present = self.ever_present = True
+            start = round(max(0.0, t - evidence.age), 1)
+            events.append(Presence(score=round(evidence.score, 1), start=start, **origin))
+        if evidence.plain_bits is not None and evidence.plain_bits != self._plain_bits:
+            self._plain_bits = evidence.plain_bits
+            events.append(PlainBits(bits=evidence.plain_bits, **origin))
+        for read in evidence.reads:
+            finding = self._settle(SoftWord(read.soft), t)
+            if finding and (finding.id is not None or read.may_be_foreign):
+                self._scanner.forget(read)
+                self._held = finding
+                events += self._announce(finding, origin)
+                break
+        if self._unsupported_speech >= evidence.patience:
+            self._present = False
+            self._held = self._announced = self._plain_bits = None
+            self._scanner.forget(None)
+            events.append(Lost(end=round(self._supported_at, 1), **origin))
+        return events
+
+    def _settle(self, soft: SoftWord, t: float) -> Finding | None:
+        held = self._held
+        if held and held.message == self._announced:
+            # Most reads only repeat the word already reported, and need no decoding.
+            evidence = soft.evidence(held.word)
+            if evidence >= chance_level(issuer_known=True):
+                return Finding(held.word, held.message, self._verifier.verified_id(held.message))
+            if evidence > 0.5 * soft.ceiling:
+                return None
+        return self._verifier.judge(soft, t)
+
+    def _announce(self, finding: Finding, origin: _Origin) -> list[Event]:
+        repeated = finding.message == self._announced
+        if finding.id is not None:
+            last = self.last_payload
+            self._announced = finding.message
+            # A foreign word is reported again, as a payload, if its key arrives mid-call.
+            if repeated and last and (last.issuer, last.id) == (finding.issuer, finding.id):
+                return []
+            self.last_payload = Payload(issuer=finding.issuer, id=finding.id, **origin)
+            return [self.last_payload]
+        if repeated or self._keyring.keys_of(finding.issuer):
+            return []
+        if finding.message not in self._seen_once:
+            self._seen_once = [*self._seen_once[-3:], finding.message]
+            return []
+        self._announced = finding.message
+        return [Foreign(issuer=finding.issuer, **origin)]

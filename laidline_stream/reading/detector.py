@@ -1,0 +1,61 @@
+"""Reads one stream of audio that the caller feeds."""
+
+import operator
+from collections.abc import Iterable
+
+from laidline_stream.audio.pcm import PcmInput, checked_rate
+from laidline_stream.base.arrays import Pcm
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.base.events import Event
+from laidline_stream.carriers import CarrierChoices, Weights, reading_carriers
+from laidline_stream.payload.keys import Key, Keyring
+from laidline_stream.reading.lane import Trace
+from laidline_stream.reading.stream import Audio, Gap, Stream, advance
+
+
+class Detector:
+    """Reads one mono stream, in fixed memory. Events do not depend on how it is cut into chunks.
+
+    Weights are shared between detectors; one detector belongs to one thread at a time.
+    """
+
+    def __init__(
+        self,
+        keys: Iterable[Key],
+        sample_rate: int,
+        *,
+        carrier: CarrierChoices = None,
+        weights: Weights = None,
+        device: str = "auto",
+        plain_bits: bool = False,
+        stream: str = "audio",
+        call_id: str | None = None,
+        trace: Trace | None = None,
+    ) -> None:
+        self.sample_rate = checked_rate(sample_rate)
+        chosen = reading_carriers(carrier, weights, device, plain_bits)
+        self._stream = Stream(chosen, Keyring.of(keys), stream, call_id, trace, self.sample_rate)
+        self._input = PcmInput()
+        self._closed = False
+
+    def feed(self, pcm: Pcm) -> list[Event]:
+        """Take any length of float32, int16 or s16le bytes; return the events it completes."""
+        return self._take(Audio(self._input.floats(pcm), self.sample_rate))
+
+    def skip(self, n_samples: int) -> list[Event]:
+        """Account for audio that the network lost, so that the mark stays aligned."""
+        if operator.index(n_samples) < 0:
+            raise LaidlineError(f"skip() takes a count of samples, got {n_samples}")
+        return self._take(Gap(n_samples / self.sample_rate, "lost"))
+
+    def close(self) -> list[Event]:
+        """End the stream: its last events, then a `Summary`. Closing again returns nothing."""
+        closed, self._closed = self._closed, True
+        return [] if closed else self._stream.finish()
+
+    def _take(self, item: Audio | Gap) -> list[Event]:
+        if self._closed:
+            raise LaidlineError("this detector is closed; make a new one for a new stream")
+        self._stream.queue.append(item)
+        advance([self._stream])
+        return self._stream.take_events()

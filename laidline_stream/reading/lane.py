@@ -1,0 +1,90 @@
+"""One carrier's view of one stream, and the scoring of many such views together."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from laidline_stream.audio.resample import Resampler
+from laidline_stream.audio.ring import Ring
+from laidline_stream.base.arrays import Floats
+from laidline_stream.base.events import Event
+from laidline_stream.carriers.base import Carrier, Evidence
+from laidline_stream.payload.keys import Keyring
+from laidline_stream.reading.announcer import Reader
+
+Trace = Callable[[str, float, Evidence], None]  # carrier, t, evidence
+
+MAX_WRITE_SECONDS = 4  # between two scorings
+_LOOKAHEAD_SECONDS = 0.1  # silence that ends a stream, so that its last audio is scored too
+
+
+class Lane:
+    """resampler -> ring buffer -> scanner -> reader"""
+
+    def __init__(
+        self, carrier: Carrier[Any], keyring: Keyring, stream: str, trace: Trace | None
+    ) -> None:
+        self.carrier = carrier
+        self.scanner = carrier.scanner()
+        self.reader = Reader(self.scanner, keyring, stream, carrier.name)
+        self.ring = Ring(MAX_WRITE_SECONDS * carrier.sample_rate + 2 * carrier.block)
+        self.events: list[Event] = []
+        self.score = 0.0
+        self._trace = trace
+        self._rate = carrier.sample_rate
+        self._resampler = Resampler(self._rate, self._rate)
+        self._scored_samples = 0
+        self._skipped_seconds = 0.0
+        self._end = float("inf")
+
+    @property
+    def ready_blocks(self) -> int:
+        return len(self.ring) // self.carrier.block
+
+    def write(self, audio: Floats, sample_rate: int) -> None:
+        if sample_rate != self._rate:
+            self.ring.write(self._resampler.flush())
+            self._rate = sample_rate
+            self._resampler = Resampler(sample_rate, self.carrier.sample_rate)
+        self.ring.write(self._resampler.feed(audio))
+
+    def leap(self, seconds: float) -> None:
+        """Move the clock on without any audio."""
+        self._skipped_seconds += seconds
+
+    def finish(self, end: float) -> None:
+        self._end = end
+        self.ring.write(self._resampler.flush())
+        padded = len(self.ring) + round(_LOOKAHEAD_SECONDS * self.carrier.sample_rate)
+        padded += -padded % self.carrier.block
+        self.ring.write(np.zeros(padded - len(self.ring), np.float32))
+        score_lanes([self])
+        self.events += self.reader.step(self.scanner.finish(), end)
+
+    def step(self) -> None:
+        evidence = self.scanner.step()
+        self._scored_samples += self.carrier.block
+        t = self._scored_samples / self.carrier.sample_rate + self._skipped_seconds
+        t = min(t + self._resampler.lookahead_seconds, self._end)
+        self.score = evidence.score
+        if self._trace:
+            self._trace(self.carrier.name, t, evidence)
+        self.events += self.reader.step(evidence, t)
+
+
+def score_lanes(lanes: Iterable[Lane]) -> None:
+    """Score every whole block, in one batch for each carrier and length."""
+    batches: defaultdict[tuple[Carrier[Any], int], list[Lane]] = defaultdict(list)
+    for lane in lanes:
+        if blocks := lane.ready_blocks:
+            batches[lane.carrier, blocks].append(lane)
+    for (carrier, blocks), batch in batches.items():
+        audio = np.empty((len(batch), blocks * carrier.block), np.float32)
+        for lane, row in zip(batch, audio, strict=True):
+            lane.ring.read_into(row)
+        carrier.score([lane.scanner for lane in batch], audio)
+        for lane in batch:
+            for _ in range(blocks):
+                lane.step()

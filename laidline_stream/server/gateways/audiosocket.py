@@ -1,0 +1,98 @@
+"""Asterisk's AudioSocket: TCP frames of a type byte, a 16-bit length and a payload."""
+
+import asyncio
+import struct
+import time
+import uuid
+from contextlib import closing, suppress
+from typing import Any
+
+from laidline_stream.net.allow import AllowList
+from laidline_stream.server.gateways.track import Track
+from laidline_stream.server.hub import Call, Hub, Refused
+from laidline_stream.sources.wire import WireFormat
+
+_HEADER = struct.Struct("!BH")
+_HANG_UP, _UUID, _DTMF, _ERROR = 0x00, 0x01, 0x03, 0xFF
+_RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000, 96000, 192000)
+_AUDIO = {0x10 + n: WireFormat("S16LE", rate) for n, rate in enumerate(_RATES)}
+_READ_BYTES = 1 << 16
+
+
+class Frames:
+    """Takes the byte stream cut anywhere."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.stopped = False
+        self._strays = 0
+        self._unread = b""
+        self._track: Track | None = None
+
+    def feed(self, data: bytes) -> None:
+        data, start = self._unread + data, 0
+        while len(data) - start >= _HEADER.size and not self.stopped:
+            kind, size = _HEADER.unpack_from(data, start)
+            if (end := start + _HEADER.size + size) > len(data):
+                break
+            self._on_frame(kind, data[end - size : end])
+            start = end
+        self._unread = data[start:]
+
+    def _on_frame(self, kind: int, payload: bytes) -> None:
+        if wire := _AUDIO.get(kind):
+            track = self._track or self._open(wire)
+            if track.wire is not wire:
+                track.reformat(wire)
+            track.write(payload)
+        elif kind == _UUID and len(payload) == 16 and not self._track:
+            self.call.call_id = str(uuid.UUID(bytes=payload))
+        elif kind in (_HANG_UP, _ERROR):
+            self.stopped = True
+        elif kind != _DTMF:
+            self._strays += 1
+
+    def _open(self, wire: WireFormat) -> Track:
+        self._track = Track(self.call, self.call.stream_name(), lambda: wire)
+        return self._track
+
+    def flush(self) -> None:
+        if self._track:
+            self._track.flush()
+
+    def close(self) -> None:
+        if self._track or self.call.call_id or self._strays:
+            track = self._track or self._open(_AUDIO[0x10])
+            track.malformed(self._strays)
+            track.close()
+
+
+class AudioSocket:
+    def __init__(self, hub: Hub, allow: AllowList) -> None:
+        self._hub = hub
+        self._allow = allow
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(Refused, OSError):
+            peer = writer.get_extra_info("peername")
+            if not peer:  # it has gone already
+                return
+            if not self._allow.allows(peer[0]):
+                raise self._hub.refusal("sender", f"AudioSocket from {peer[0]}: not in --allow")
+            try:
+                async with self._hub.call("audiosocket") as call:
+                    await self._read(reader, Frames(call), writer.transport)
+            finally:
+                writer.write(_HEADER.pack(_HANG_UP, 0))
+
+    async def _read(self, reader: asyncio.StreamReader, frames: Frames, transport: Any) -> None:
+        stop_ticks = self._hub.on_tick(frames.flush)
+        try:
+            while not frames.stopped and (data := await reader.read(_READ_BYTES)):
+                frames.call.heard_at = time.monotonic()
+                frames.feed(data)
+                if len(data) < _READ_BYTES:
+                    self._hub.naps.nap(transport)
+        finally:
+            stop_ticks()
+            frames.close()

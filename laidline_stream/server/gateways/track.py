@@ -1,0 +1,105 @@
+"""One track of a gateway's call: messages in, decoded a tick's worth at a time."""
+
+from collections.abc import Callable
+
+from laidline_codecs import CodecError
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.reading.stream import GapCause
+from laidline_stream.server.hub import Call
+from laidline_stream.sources.wire import WireDecoder, WireFormat, open_channels
+
+_MOST_WAITING_SECONDS = 2.0  # a burst is decoded as it comes, not kept for the next tick
+_BAD_SHARE = 0.1
+_PACE_SECONDS = 4.0
+_PACE_RATIOS = (1 / 6, 1 / 4, 1 / 3, 1 / 2, 2, 3, 4, 6)
+
+
+class Track:
+    """A format that cannot be read still gets a stream, whose verdict then names the cause."""
+
+    def __init__(self, call: Call, name: str, wire: Callable[[], WireFormat]) -> None:
+        self._call = call
+        self._decoder: WireDecoder | None = None
+        self._waiting: list[bytes] = []
+        self._waiting_seconds = 0.0
+        self._good = self._bad = 0
+        self._paced_since: float | None = None
+        self._paced_seconds = 0.0
+        self._inlets = []
+        try:
+            self._inlets = open_channels(call.open, name, (known := wire()).channels)
+            self.reformat(known)
+        except (LaidlineError, CodecError) as error:
+            self._inlets = self._inlets or [call.open(name)]
+            self.undecodable(str(error))
+
+    def reformat(self, wire: WireFormat) -> None:
+        self.flush()
+        self.wire, self._paced_since = wire, None
+        self._decoder = WireDecoder(wire, self._inlets)
+        self._byte_rate = wire.frame_bytes * wire.sample_rate  # 0 for a codec that has packets
+
+    def write(self, payload: bytes) -> float:
+        """Returns how long the audio lasts."""
+        if not (self._decoder and payload):
+            return 0
+        if self._byte_rate:
+            seconds = len(payload) / self._byte_rate
+            self._waiting.append(payload)
+            self._waiting_seconds += seconds
+            self._check_pace(seconds)
+            if self._waiting_seconds > _MOST_WAITING_SECONDS:
+                self.flush()
+        else:
+            try:
+                seconds = self._decoder.seconds(payload)
+                self._decoder.write([payload])  # only decoding shows a bad packet
+            except CodecError:
+                self.malformed()
+                return 0
+        self._good += 1
+        return seconds
+
+    def gap(self, seconds: float, cause: GapCause) -> None:
+        self.flush()
+        self._paced_since = None
+        for inlet in self._inlets:
+            inlet.gap(seconds, cause)
+
+    def malformed(self, messages: int = 1) -> None:
+        self._bad += messages
+        self._call.hub.metrics.malformed.labels(self._call.route).inc(messages)
+
+    def undecodable(self, cause: str) -> None:
+        for inlet in self._inlets:
+            inlet.undecodable(cause)
+
+    def flush(self) -> None:
+        if self._waiting and self._decoder:
+            self._decoder.write(self._waiting)
+            self._waiting, self._waiting_seconds = [], 0.0
+
+    def close(self) -> None:
+        self.flush()
+        if self._bad > _BAD_SHARE * (self._good + self._bad):
+            self.undecodable(f"many messages were not valid {self._call.route} audio")
+        for inlet in self._inlets:
+            inlet.close()
+
+    def _check_pace(self, seconds: float) -> None:
+        """Audio at the wrong rate or channel count is still plausible. Only its pace shows."""
+        now = self._call.heard_at
+        if self._paced_since is None:
+            self._paced_since, self._paced_seconds = now, 0.0
+            return
+        self._paced_seconds += seconds
+        if now - self._paced_since < _PACE_SECONDS:
+            return
+        pace, self._paced_since = self._paced_seconds / (now - self._paced_since), None
+        for ratio in _PACE_RATIOS:
+            # A sender may be fast on purpose, so there its 20 ms messages must look long too.
+            if abs(pace / ratio - 1) < 0.03 and (ratio < 1 or round(seconds / 0.02) == ratio):
+                self.undecodable(
+                    f"the audio arrives at {ratio:.2g} times the pace of its declared format: "
+                    "check its sample rate, channels and encoding"
+                )

@@ -1,0 +1,154 @@
+"""Calls that a gateway registers: Call-ID and SDP in, RTP ports out."""
+
+import asyncio
+import ipaddress
+import re
+import time
+from collections.abc import Callable
+from dataclasses import fields as dataclass_fields
+from typing import Any
+
+from aiohttp import web
+
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.net.allow import AllowList
+from laidline_stream.rtp import RtpCounts, RtpOptions
+from laidline_stream.server.gateways.base import parse_object
+from laidline_stream.server.hub import Call, Hub
+from laidline_stream.server.routes.requests import body_text, checked_call_id, local_host
+from laidline_stream.sources.rtp import RtpSource
+
+Reply = dict[str, Any]
+
+MAX_AUDIO_SECTIONS = 8
+RINGING_IDLES = 5  # a call may ring or be on hold for this many times the idle limit
+
+_STREAMS_A_PORT = 8
+_PORT_TRIES = 64
+_COUNTED = [field.name for field in dataclass_fields(RtpCounts)]
+_ECHOED = ("a=rtpmap:", "a=fmtp:", "a=mid:", "a=label:")
+
+
+async def run_counted(source: RtpSource, hub: Hub, call: Call | None = None) -> None:
+    """Run `source`, keeping the metrics and the call's idle clock up to date."""
+    seen = RtpCounts()
+
+    def count() -> None:
+        counts = source.counts
+        if call and counts.datagrams - counts.refused > seen.datagrams - seen.refused:
+            call.heard_at = time.monotonic()
+        for kind in _COUNTED:
+            if more := getattr(counts, kind) - getattr(seen, kind):
+                hub.metrics.datagrams.labels("all" if kind == "datagrams" else kind).inc(more)
+                setattr(seen, kind, getattr(counts, kind))
+
+    running = asyncio.create_task(source.run(hub))
+    stop_ticks = hub.on_tick(count)
+    try:
+        await asyncio.wait([running])
+    finally:
+        stop_ticks()
+        source.stop()
+        await running
+        count()
+
+
+def split_sections(sdp: str) -> list[list[str]]:
+    """The lines of each `m=` section."""
+    sections = re.split(r"^[ \t]*(?=m=)", sdp, flags=re.MULTILINE)[1:]
+    return [[line.strip() for line in section.splitlines()] for section in sections]
+
+
+def _is_audio(section: list[str]) -> bool:
+    return section[0].lower().split()[0] == "m=audio" and section[0].split()[1:2] != ["0"]
+
+
+def answer(sections: list[list[str]], host: str, ports: list[int]) -> str:
+    """Receive-only, accepting every audio codec offered and nothing else (RFC 3264)."""
+    where = f"IN IP{ipaddress.ip_address(host).version} {host}"
+    lines = ["v=0", f"o=- {ports[0]} 1 {where}", "s=laidline-stream", f"c={where}", "t=0 0"]
+    unused = iter(ports)
+    for section in sections:
+        kind, *rest = section[0].split()
+        if _is_audio(section):
+            lines.append(" ".join([kind, str(next(unused)), "RTP/AVP", *rest[2:]]))
+            lines += [*(line for line in section if line.startswith(_ECHOED)), "a=recvonly"]
+        else:
+            lines.append(" ".join([kind, "0", *rest[1:]]))
+    return "\r\n".join([*lines, ""])
+
+
+class Registrations:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._replies: dict[tuple[str, str], Reply] = {}
+        self._turn = 0
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post("/calls", self._register)]
+
+    async def _register(self, request: web.Request) -> web.Response:
+        fields = parse_object(await body_text(request))
+        if fields is None or not isinstance(sdp := fields.get("sdp"), str):
+            raise LaidlineError('send a JSON object, as in {"call_id": "a84b", "sdp": "v=0..."}')
+        key = (checked_call_id(fields.get("call_id")), sdp)
+        if key in self._replies:  # a retry gets the same ports
+            return web.json_response(self._replies[key])
+
+        async def live(call: Call, reply: Callable[[Reply], None]) -> None:
+            call.call_id = key[0]
+            call.idle_seconds *= RINGING_IDLES
+            try:
+                await self._listen(call, sdp, local_host(request), reply)
+            finally:
+                self._replies.pop(key, None)
+
+        self._replies[key] = await self._hub.start_call("rtp", live)
+        return web.json_response(self._replies[key], status=201)
+
+    async def _listen(
+        self, call: Call, sdp: str, reached_host: str, reply: Callable[[Reply], None]
+    ) -> None:
+        hub, sections = self._hub, split_sections(sdp)
+        audio = ["\n".join(section) for section in sections if _is_audio(section)]
+        if not 0 < len(audio) <= MAX_AUDIO_SECTIONS:
+            raise LaidlineError(
+                f"the SDP needs 1 to {MAX_AUDIO_SECTIONS} open `m=audio` lines, got {len(audio)}"
+            )
+        host = hub.settings.rtp[0] if hub.settings.rtp else reached_host
+        AllowList(hub.settings.allow).require_for(host)
+        sources: list[RtpSource] = []
+        try:
+            for section in audio:
+                sources.append(await self._bound(call, host, RtpOptions(section)))
+            ports = [(await source.bind())[1] for source in sources]
+            if ipaddress.ip_address(host).is_unspecified:
+                host = reached_host
+            where = {"host": host, "port": ports[0], "ports": ports}
+            reply({"call_id": call.call_id, **where, "sdp": answer(sections, host, ports)})
+            async with asyncio.TaskGroup() as group:
+                for source in sources:
+                    group.create_task(run_counted(source, hub, call))
+        finally:
+            for source in sources:
+                source.close()
+
+    async def _bound(self, call: Call, host: str, options: RtpOptions) -> RtpSource:
+        settings = self._hub.settings
+        for _ in range(min(len(settings.rtp_ports), _PORT_TRIES)):
+            self._turn += 1  # in rotation, so that an ended call's stragglers reach no new call
+            source = RtpSource(
+                host,
+                settings.rtp_ports[self._turn % len(settings.rtp_ports)],
+                options=options,
+                allow=settings.allow,
+                call_id=call.call_id,
+                max_streams=_STREAMS_A_PORT,
+                idle_seconds=call.idle_seconds,
+            )
+            try:
+                await source.bind()
+            except LaidlineError:
+                continue
+            return source
+        raise self._hub.refusal("ports", "no RTP port is free")

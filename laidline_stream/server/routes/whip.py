@@ -1,0 +1,111 @@
+"""WebRTC ingest by WHIP (RFC 9725)."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Callable
+
+from aiohttp import web
+from aiortc import RTCConfiguration, RTCPeerConnection, RTCSessionDescription
+
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.server.hub import Call, Hub
+from laidline_stream.server.routes.requests import body_text, checked_call_id, local_host
+from laidline_stream.sources.webrtc import ReceiverSource, gather_only_on
+
+MAX_SECTIONS = 4
+
+_SDP = "application/sdp"
+# We learn the client's address from its own checks, so an offer cannot aim our packets anywhere.
+_CANDIDATE_LINES = re.compile(r"^a=(?:candidate:|end-of-candidates).*\n?", re.MULTILINE)
+_WATCH_SECONDS = 0.25
+
+
+async def _answer(peer: RTCPeerConnection, offer: str, host: str) -> str:
+    if not 0 < offer.count("\nm=") <= MAX_SECTIONS:
+        raise LaidlineError(f"the body must be an SDP offer with 1 to {MAX_SECTIONS} `m=` lines")
+    if "\nm=application" in offer:
+        raise LaidlineError("WHIP carries media only; leave the data channel out of the offer")
+    try:
+        offer = _CANDIDATE_LINES.sub("", "\r\n".join([*offer.splitlines(), ""]))
+        await peer.setRemoteDescription(RTCSessionDescription(offer, "offer"))
+        for transceiver in peer.getTransceivers():
+            if transceiver.kind != "audio" and not transceiver.stopped:
+                transceiver.direction = "inactive"
+        gather_only_on(peer, host)
+        await peer.setLocalDescription(await peer.createAnswer())
+    except Exception as error:  # aiortc's parser raises all kinds
+        raise LaidlineError(f"the SDP offer cannot be used: {error!r}") from None
+    return peer.localDescription.sdp
+
+
+class Whip:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._sessions: dict[str, Call] = {}
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/whip", self._publish),
+            web.patch("/whip/{session}", self._trickle),
+            web.delete("/whip/{session}", self._end),
+        ]
+
+    async def _publish(self, request: web.Request) -> web.Response:
+        if request.content_type != _SDP:
+            raise web.HTTPUnsupportedMediaType(text=f"send the offer as {_SDP}")
+        call_id = checked_call_id(request.query.get("call_id", secrets.token_hex(4)))
+        host = self._hub.settings.webrtc_host or local_host(request)
+        offer, session = await body_text(request), secrets.token_urlsafe(16)
+
+        async def live(call: Call, reply: Callable[[str], None]) -> None:
+            call.call_id, self._sessions[session] = call_id, call
+            peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))  # the default is Google's
+            try:
+                await self._receive(call, peer, await _answer(peer, offer, host), reply)
+            finally:
+                del self._sessions[session]
+                await peer.close()
+
+        answer = await self._hub.start_call("whip", live)
+        headers = {"Location": f"/whip/{session}"}
+        return web.Response(status=201, body=answer.encode(), content_type=_SDP, headers=headers)
+
+    async def _receive(
+        self, call: Call, peer: RTCPeerConnection, answer: str, reply: Callable[[str], None]
+    ) -> None:
+        audio = [t for t in peer.getTransceivers() if t.currentDirection == "recvonly"]
+        if not audio:
+            raise LaidlineError("the offer sends no audio in Opus, G.722, PCMU or PCMA")
+        if "a=candidate:" not in answer:
+            raise self._hub.refusal("ports", "no WebRTC port could be opened; check --webrtc-host")
+        name, alone = call.stream_name(), len(audio) == 1
+        sources = [
+            ReceiverSource(
+                t.receiver, answer, name if alone else f"{name}/{t.mid}", call.call_id, alone=alone
+            )
+            for t in audio
+        ]
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(source.run(self._hub)) for source in sources]
+            reply(answer)
+            while peer.connectionState not in ("closed", "failed"):
+                await asyncio.sleep(_WATCH_SECONDS)
+                call.heard_at = max(source.heard_at for source in sources)
+            for task in tasks:
+                task.cancel()
+
+    def _session(self, request: web.Request) -> Call:
+        if call := self._sessions.get(request.match_info["session"]):
+            return call
+        raise web.HTTPNotFound(text="no such WHIP session")
+
+    async def _trickle(self, request: web.Request) -> web.Response:
+        self._session(request)
+        if request.headers.get("If-Match", "").strip('"') == "*":
+            raise web.HTTPUnprocessableEntity(text="ICE restarts are not supported")
+        return web.Response(status=204)  # late candidates are not needed either
+
+    async def _end(self, request: web.Request) -> web.Response:
+        await self._hub.end_calls([self._session(request)], "the client ended it")
+        return web.Response()
