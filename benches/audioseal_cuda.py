@@ -19,7 +19,7 @@ from laidline_stream import Detector, Key, Marker
 from laidline_stream.carriers import audioseal
 from laidline_stream.carriers.audioseal.carrier import AudioSeal
 from laidline_stream.carriers.audioseal.cpu_engine import CpuEngine
-from laidline_stream.carriers.audioseal.engine import cuda_obstacle
+from laidline_stream.carriers.audioseal.devices import cuda_obstacle
 from laidline_stream.carriers.audioseal.scorer import Window
 from laidline_stream.carriers.audioseal.tape import BLOCK, BLOCK_FRAMES
 from laidline_stream.carriers.audioseal.torch_engine import TorchEngine

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from laidline_stream.integrations import read_verdict as read_verdict
     from laidline_stream.integrations import warm_up as warm_up
     from laidline_stream.live.pipeline import Pipeline as Pipeline
-    from laidline_stream.live.pipeline import listen as listen
     from laidline_stream.marking.marker import Marker as Marker
     from laidline_stream.payload.keys import Key as Key
     from laidline_stream.payload.keys import Keyring as Keyring
     from laidline_stream.reading.detector import Detector as Detector
     from laidline_stream.rtp.reader import RtpReader as RtpReader
+    from laidline_stream.sources.listen import listen as listen
 
 # Imported on first use, so that `--help` and `keygen` do not wait for NumPy and Numba.
 _MODULES = {
@@ -43,7 +43,8 @@ _MODULES = {
     ],
     "payload.keys": ["Key", "Keyring"],
     "marking.marker": ["Marker"],
-    "live.pipeline": ["Pipeline", "listen"],
+    "live.pipeline": ["Pipeline"],
+    "sources.listen": ["listen"],
     "rtp.reader": ["RtpReader"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from laidline_stream.base.addresses import address
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import Event
 from laidline_stream.captures.layers import LINK_LAYERS, Dissector, PacketFlow, Segment
 from laidline_stream.captures.records import Record, read_records
 from laidline_stream.captures.sip import Signal, SipCalls
 from laidline_stream.rtp import Identity, RtpDemux, RtpOptions
-from laidline_stream.rtp.demux import Flow, address
+from laidline_stream.rtp.demux import Flow
+from laidline_stream.rtp.driver import score_ready
 from laidline_stream.rtp.packet import HEADER
 
 if TYPE_CHECKING:
@@ -97,14 +99,10 @@ class _Calls:
 
     def score(self) -> Iterator[Event]:
         self._scored_at, self._unscored = self._now, 0
-        while self._demux.deliver(self._now):
-            yield from self._streams.score()
-        yield from self._streams.score()
+        return score_ready(self._demux, self._streams, self._now)
 
     def close(self) -> Iterator[Event]:
-        while self._demux.close():
-            yield from self._streams.score()
-        yield from self._streams.score()
+        return score_ready(self._demux, self._streams, None)
 
     def explain(self) -> Iterator[Event]:
         """Nothing unread may pass in silence."""

@@ -49,8 +49,8 @@ def _read_track(
                 inlet.write(channel, file.sample_rate)
             yield from streams.score()
             seconds += block.shape[1] / file.sample_rate
-            if progress and file.duration:
-                progress(min(1.0, seconds / file.duration))
+            if progress:
+                progress(min(1.0, seconds / file.duration) if file.duration else 0.0)
     except LaidlineError as error:
         for inlet in inlets:
             inlet.close()

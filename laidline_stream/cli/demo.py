@@ -22,8 +22,8 @@ def run(args: argparse.Namespace) -> int:
     say = partial(print, file=sys.stderr if args.json else sys.stdout, flush=True)
     say("Loading (the first run also compiles, which takes a few more seconds)...")
 
-    from laidline_stream.carriers import marking_carrier
+    from laidline_stream.carriers import Models
     from laidline_stream.cli.demo_calls import run_demo
 
-    carrier = marking_carrier(args.carrier, args.weights, args.device)
+    carrier = Models(args.carrier, args.weights, args.device).for_marking()
     return 0 if asyncio.run(run_demo(carrier, EventPrinter(args.json).print, say)) else 1

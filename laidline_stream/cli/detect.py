@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
 
         check_format(args.plot)
         timeline = Timeline({carrier.name: carrier.threshold for carrier in streams.carriers})
-        streams.trace = timeline.trace
+        streams.scorer.trace = timeline.trace
     printer = EventPrinter(args.json)
     status = 0
     for path in args.files:

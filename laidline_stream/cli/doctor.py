@@ -62,9 +62,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _round_trips(args: argparse.Namespace) -> Iterator[_Row]:
-    from laidline_stream.carriers import reading_carriers
+    from laidline_stream.carriers import Models
 
-    carriers = reading_carriers(args.carrier, args.weights, args.device)
+    carriers = Models(args.carrier, args.weights, args.device).for_reading()
     for carrier in carriers:
         # The first marking downloads a generator, and only naming the carrier permits that.
         if carrier.name == "audioseal" and not (args.carrier or _has_generator(args.weights)):
@@ -143,7 +143,7 @@ def _codecs() -> Iterator[_Row]:
 
 
 def _devices() -> Iterator[_Row]:
-    from laidline_stream.carriers.audioseal.engine import cuda_obstacle
+    from laidline_stream.carriers.audioseal.devices import cuda_obstacle
 
     if obstacle := cuda_obstacle():
         yield _Row("absent", "CUDA", f"{obstacle}; AudioSeal runs on the CPU")

@@ -63,8 +63,8 @@ def _source_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 async def _listen(args: argparse.Namespace, options: dict[str, Any]) -> None:
+    from laidline_stream.base.addresses import address
     from laidline_stream.live.pipeline import Pipeline
-    from laidline_stream.rtp.demux import address
     from laidline_stream.sources.mic import MicSource
     from laidline_stream.sources.rtp import RtpSource
 

@@ -4,10 +4,10 @@ import argparse
 import asyncio
 import sys
 
+from laidline_stream.base.addresses import parse_address
 from laidline_stream.cli.live import until_signalled
 from laidline_stream.cli.options import add_marking_options, marking_options
 from laidline_stream.cli.rtp_options import add_allow_option, add_rtp_options, rtp_options
-from laidline_stream.sources import parse_address
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from laidline_stream.base.addresses import address
     from laidline_stream.relay import RtpRelay
-    from laidline_stream.rtp.demux import address
 
     listen, to = (parse_address(end.removeprefix("rtp://")) for end in (args.listen, args.to))
     relay = RtpRelay(

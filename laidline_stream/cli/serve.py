@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from laidline_stream.base.addresses import parse_address
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.cli.listen import print_events
 from laidline_stream.cli.main import report
@@ -21,7 +22,6 @@ from laidline_stream.cli.options import add_reading_options, reading_options
 from laidline_stream.cli.output import EventPrinter
 from laidline_stream.cli.rtp_options import add_allow_option, add_rtp_options, rtp_options
 from laidline_stream.payload.keys import Key
-from laidline_stream.sources import parse_address
 
 if TYPE_CHECKING:
     from laidline_stream.server.server import Server
@@ -156,7 +156,10 @@ async def _until_stopped(server: Server, printing: asyncio.Task[None], drain: fl
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, signals.put_nowait, number)
     loop.add_signal_handler(signal.SIGHUP, _reload, server)
-    for task in (printing, server.publishing):  # they end early only by failing
+    for task in (
+        printing,
+        asyncio.create_task(server.hub.pipeline.wait_closed()),
+    ):  # they end early only by failing
         task.add_done_callback(lambda _: signals.put_nowait(signal.SIGINT))
     print("listening on", *server.urls.values(), file=sys.stderr, flush=True)
     if await signals.get() == signal.SIGTERM:

@@ -13,7 +13,7 @@ from laidline_stream.audio.pcm import PcmInput, checked_rate, like
 from laidline_stream.base.arrays import Floats, Pcm
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import Event
-from laidline_stream.carriers import CarrierChoice, CarrierChoices, Weights, reading_carriers
+from laidline_stream.carriers import CarrierChoice, CarrierChoices, Models, Weights
 from laidline_stream.integrations.failures import Failures, Stage
 from laidline_stream.integrations.ids import IdSource
 from laidline_stream.integrations.listener import CALLER, CallerVerdict, Listener
@@ -21,9 +21,9 @@ from laidline_stream.integrations.outlet import Outlet, Part
 from laidline_stream.integrations.safe_marker import SafeMarker, Samples
 from laidline_stream.integrations.side import Side
 from laidline_stream.integrations.voice import MarkedCall, Voice, warm_carrier
-from laidline_stream.live.pipeline import ReadingOptions
 from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.reading.warmup import warm_reading
+from laidline_stream.streams import ReadingOptions
 
 RECORD_SECONDS = 10.0  # that closing waits for async record callbacks
 
@@ -38,8 +38,8 @@ def warm_up(
     device: str = "auto",
 ) -> None:
     """Load and compile as a worker starts. This blocks, and it raises where a call would not."""
-    warm_carrier(carrier, weights, device)
-    warm_reading(reading_carriers(read_carriers, weights, device))
+    warm_carrier(Models(carrier, weights, device, shares_weights=True))
+    warm_reading(Models(read_carriers, weights, device, shares_weights=True).for_reading())
 
 
 class BotCall:
@@ -69,12 +69,14 @@ class BotCall:
             key.seal(id)  # refuses an id out of range now, and not in the middle of the call
         self._key, self._id = key, id
         held_keys = keys if isinstance(keys, Keyring) else frozenset([*own, *Keyring(keys)])
-        self._model = carrier, weights, device
-        reading = ReadingOptions(carrier=read_carriers, weights=weights, device=device)
+        self._models = Models(carrier, weights, device, shares_weights=True)
+        reading = ReadingOptions(
+            carrier=read_carriers, weights=weights, device=device, shares_weights=key is not None
+        )
         self._on_start, self._on_record = on_start, on_record
         self._failures = Failures(reference, on_failure)
         self._voice = Voice(reference, self._failures)
-        self.listener = Listener(reference, self._failures, self._voice.is_own)
+        self.listener = Listener(reference, self._failures, self._voice.payload)
         self._spare_markers: list[SafeMarker] = []
         self._marking = Side("marking", self._load_voice, self._hand_over_record, self._failures)
         load_listener = partial(self.listener.load, held_keys, reading)
@@ -216,7 +218,7 @@ class BotCall:
     async def _load_voice(self) -> None:
         assert self._key
         with self._failures.caught("marking"):
-            await self._voice.load(self._key, self._id, *self._model)
+            await self._voice.load(self._key, self._id, self._models)
         if record := self.record:
             self._announcing = self._failures.call(self._on_start, record)
 

@@ -5,22 +5,20 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-
-import numpy as np
+from functools import partial
 
 from laidline_stream.base.arrays import Pcm
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import Event, Summary, Verdict
-from laidline_stream.carriers.base import Evidence
 from laidline_stream.integrations.failures import Failures
 from laidline_stream.integrations.shared_pipeline import SharedPipeline
-from laidline_stream.live.pipeline import ReadingOptions
 from laidline_stream.payload.keys import Key
-from laidline_stream.reading.echo import ECHO_SECONDS, EchoFilter
+from laidline_stream.reading.echo import ECHO_SECONDS
+from laidline_stream.reading.inlet import Inlet
+from laidline_stream.reading.verdict import PRECEDENCE, Findings, is_decided, judge
+from laidline_stream.streams import ReadingOptions
 
 CALLER = "caller"
-BEHIND_SECONDS = 1.0  # with more audio than this still unread, "unmarked" would be a guess
-
-_RANKS: tuple[Verdict, ...] = ("insufficient", "undecodable", "unmarked", "present", "verified")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,61 +39,20 @@ class CallerVerdict:
         return self.verdict == "verified"
 
 
-class _Leg:
-    """One stream of the other party's audio."""
-
-    def __init__(self, listener: Listener, name: str, shared: SharedPipeline) -> None:
-        self.name = name
-        self.echo = EchoFilter(listener.is_own)
-        self.inlet = shared.open(self, listener.reference)
-        self.ended = asyncio.Event()
-        self._listener = listener
-        self._summary: Summary | None = None
-
-    def trace(self, carrier: str, t: float, evidence: Evidence) -> None:
-        self._listener.publish(self.name, self.echo.trace(carrier, t, evidence))
-
-    def deliver(self, event: Event) -> None:
-        events = self.echo.filter(event)
-        if events and isinstance(events[-1], Summary):
-            self._summary = events[-1]
-            del self.inlet  # with its buffers: participants may come and go for hours
-            self.ended.set()
-        self._listener.publish(self.name, events)
-
-    def fail(self, error: Exception) -> None:
-        self.inlet.close()
-        self.ended.set()
-        self._listener.fail(error)
-
-    def verdict(self) -> CallerVerdict:
-        echo, summary = self.echo, self._summary
-        verdict, cause = (summary.verdict, summary.cause) if summary else echo.verdict()
-        if verdict == "unmarked" and not summary and self.inlet.pending_seconds > BEHIND_SECONDS:
-            verdict, cause = "insufficient", "reading has fallen behind"
-        found = echo.payload or echo.presence
-        return CallerVerdict(
-            verdict=verdict,
-            stream=self.name,
-            carrier=found.carrier if found else None,
-            issuer=echo.payload.issuer if echo.payload else None,
-            id=echo.payload.id if echo.payload else None,
-            foreign_issuer=echo.foreign.issuer if echo.foreign else None,
-            speech_seconds=echo.speech_seconds,
-            cause=cause,
-        )
-
-
 class Listener:
     def __init__(
-        self, reference: str | None, failures: Failures, is_own: Callable[[int, int | None], bool]
+        self,
+        reference: str | None,
+        failures: Failures,
+        own_payload: Callable[[], tuple[int, int] | None],
     ) -> None:
-        self.reference = reference
-        self.is_own = is_own
+        self._reference = reference
+        self._own_payload = own_payload
         self._failures = failures
         self._shared: SharedPipeline | None = None
-        self._legs: list[_Leg] = []
-        self._open: dict[str, _Leg] = {}
+        self._inlets: list[Inlet] = []
+        self._open: dict[str, Inlet] = {}
+        self._unfinished: set[Inlet] = set()  # whose summary is still to come
         self._events: list[Event] = []
         self._changed = asyncio.Event()  # replaced at each change
         self._reading = self._failed = self._hung_up = self._closed = False
@@ -103,60 +60,62 @@ class Listener:
         self._quiet_at = -ECHO_SECONDS  # by the clock, for streams that open while we speak
 
     async def load(self, keys: Iterable[Key], options: ReadingOptions) -> None:
-        try:
-            self._shared = SharedPipeline.join(keys, options)
-            await self._shared.started()
-            self._reading = True
-        except Exception as error:
-            self.fail(error)
+        self._shared = SharedPipeline.join(keys, options, self._on_scoring_failure)
+        await self._shared.started()
+        self._reading = not self._failed
 
     def hear(self, pcm: Pcm, sample_rate: int, stream: str) -> None:
         if not (self._reading and self._shared):
             return
-        if self._shared.error:
-            self.fail(self._shared.error)
-            return
-        leg = self._open.get(stream) or self._open_leg(stream, self._shared)
-        leg.inlet.write(pcm, sample_rate)
-        samples = len(pcm) if isinstance(pcm, np.ndarray) else memoryview(pcm).nbytes / 2
+        inlet = self._open.get(stream) or self._open_stream(stream, self._shared)
+        inlet.own_payload = inlet.own_payload or self._own_payload()
         if self._playing:
-            leg.echo.we_speak(0.0)
-        leg.echo.heard_seconds += samples / sample_rate
+            inlet.own_speech(0.0)
+        inlet.write(pcm, sample_rate)
 
-    def _open_leg(self, stream: str, shared: SharedPipeline) -> _Leg:
-        self._open[stream] = leg = _Leg(self, stream, shared)
-        self._legs.append(leg)
+    def _open_stream(self, stream: str, shared: SharedPipeline) -> Inlet:
+        self._open[stream] = inlet = shared.pipeline.open(stream, self._reference)
+        inlet.on_event = partial(self._on_event, inlet)
+        self._inlets.append(inlet)
+        self._unfinished.add(inlet)
         if (to_play := self._quiet_at - time.monotonic()) > -ECHO_SECONDS:
-            leg.echo.we_speak(max(0.0, to_play))
-        return leg
+            inlet.own_speech(max(0.0, to_play))
+        return inlet
 
     async def room(self, stream: str) -> None:
         """Wait while `stream` is far ahead of its scoring."""
-        if self._shared and (leg := self._open.get(stream)):
-            await self._shared.pipeline.room(leg.inlet)
+        if self._shared and (inlet := self._open.get(stream)):
+            await self._shared.pipeline.room(inlet)
 
     def end(self, stream: str) -> None:
-        if leg := self._open.pop(stream, None):
-            leg.inlet.close()
+        if inlet := self._open.pop(stream, None):
+            inlet.close()
 
     def we_speak(self, seconds: float) -> None:
         self._quiet_at = max(self._quiet_at, time.monotonic()) + seconds
-        for leg in self._open.values():
-            leg.echo.we_speak(seconds)
+        for inlet in self._open.values():
+            inlet.own_speech(seconds)
 
     def we_stop(self) -> None:
         self._quiet_at = min(self._quiet_at, time.monotonic())
-        for leg in self._open.values():
-            leg.echo.we_stop()
+        for inlet in self._open.values():
+            inlet.own_speech(None)
 
     def set_playing(self, playing: bool) -> None:
         """The transport's own word, which covers playback that starts late or is paused."""
         self._playing = playing
 
-    def publish(self, stream: str, events: list[Event]) -> None:
-        if events:
-            self._events += (replace(event, stream=stream) for event in events)
-            self._notify()
+    def _on_event(self, inlet: Inlet, event: Event) -> None:
+        self._events.append(event)
+        if isinstance(event, Summary):
+            self._unfinished.remove(inlet)
+            if failure := inlet.findings.failure:
+                self._failures.report("reading", LaidlineError(failure))
+        self._notify()
+
+    def _on_scoring_failure(self, error: Exception) -> None:
+        self._unfinished.clear()
+        self.fail(error)
 
     def fail(self, error: Exception) -> None:
         self._failed, self._reading = True, False
@@ -172,10 +131,10 @@ class Listener:
 
     async def close(self) -> None:
         self.hang_up()
-        for leg in self._legs:
-            await leg.ended.wait()
+        while self._unfinished:
+            await self._changed.wait()
         if self._shared:
-            await self._shared.leave()
+            await self._shared.leave(self._on_scoring_failure)
         self._closed = True
         self._notify()
 
@@ -193,27 +152,41 @@ class Listener:
             async with asyncio.timeout(seconds):
                 while not (self._failed or self._is_settled(stream)):
                     await self._changed.wait()
-        found = max(
-            (leg.verdict() for leg in self._legs_of(stream)),
-            key=lambda found: _RANKS.index(found.verdict),
-            default=CallerVerdict(verdict="insufficient", stream=stream, cause="no audio"),
+        return min(
+            map(self._verdict_of, self._inlets_of(stream)),
+            key=lambda found: PRECEDENCE.index(found.verdict),
+            default=replace(self._verdict_of(None), stream=stream),
         )
-        if self._failed and not found.carrier:
-            return replace(found, verdict="insufficient", cause="reading failed")
-        return found
+
+    def _verdict_of(self, inlet: Inlet | None) -> CallerVerdict:
+        found = inlet.findings if inlet else Findings()
+        found = found._replace(
+            unread_seconds=inlet.pending_seconds if inlet else 0, abandoned=self._failed
+        )
+        verdict, cause = judge(found)
+        return CallerVerdict(
+            verdict=verdict,
+            stream=inlet.stream if inlet else None,
+            carrier=found.carrier,
+            issuer=found.payload.issuer if found.payload else None,
+            id=found.payload.id if found.payload else None,
+            foreign_issuer=found.foreign.issuer if found.foreign else None,
+            speech_seconds=round(found.speech_seconds, 1),
+            cause=cause,
+        )
 
     @property
     def echo_heard(self) -> bool:
-        return any(leg.echo.echo_heard for leg in self._legs)
+        return any(inlet.findings.echo_heard for inlet in self._inlets)
 
-    def _legs_of(self, stream: str | None) -> list[_Leg]:
-        return [leg for leg in self._legs if stream in (None, leg.name)]
+    def _inlets_of(self, stream: str | None) -> list[Inlet]:
+        return [inlet for inlet in self._inlets if stream in (None, inlet.stream)]
 
     def _is_settled(self, stream: str | None) -> bool:
-        legs = self._legs_of(stream)
-        if any(leg.echo.payload or leg.echo.foreign for leg in legs):
+        inlets = self._inlets_of(stream)
+        if any(is_decided(inlet.findings) for inlet in inlets):
             return True
-        return (self._hung_up or bool(legs)) and all(leg.ended.is_set() for leg in legs)
+        return (self._hung_up or bool(inlets)) and self._unfinished.isdisjoint(inlets)
 
     def _notify(self) -> None:
         self._changed.set()

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from laidline_stream.carriers import CarrierChoice, Weights, marking_carrier
+from laidline_stream.carriers import Models
 from laidline_stream.carriers.base import Carrier
 from laidline_stream.integrations.failures import Failures
 from laidline_stream.integrations.ids import IdCounter, IdSource
 from laidline_stream.marking.marker import Marker
+from laidline_stream.marking.warmup import warm_marking
 from laidline_stream.payload.keys import Key
-from laidline_stream.reading.warmup import warm_marking
 
 _loading = threading.Lock()  # calls that start together load the model once
 
@@ -34,9 +34,9 @@ class MarkedCall:
         return {**asdict(self), "start": self.start.isoformat()}
 
 
-def warm_carrier(carrier: CarrierChoice, weights: Weights, device: str) -> Carrier[Any]:
+def warm_carrier(models: Models) -> Carrier[Any]:
     with _loading:
-        warm_marking(loaded := marking_carrier(carrier, weights, device))
+        warm_marking(loaded := models.for_marking())
     return loaded
 
 
@@ -54,16 +54,9 @@ class Voice:
         self._failures = failures
         self._start = datetime.now(UTC)
 
-    async def load(
-        self,
-        key: Key,
-        ids: int | IdSource | None,
-        carrier: CarrierChoice,
-        weights: Weights,
-        device: str,
-    ) -> None:
+    async def load(self, key: Key, ids: int | IdSource | None, models: Models) -> None:
         self._start = datetime.now(UTC)
-        self._carrier = await asyncio.to_thread(warm_carrier, carrier, weights, device)
+        self._carrier = await asyncio.to_thread(warm_carrier, models)
         # A ripple frame costs less than the trip to a thread; an AudioSeal step would stall calls.
         self.threaded = self._carrier.name != "ripple"
         if ids is None or callable(ids):
@@ -78,9 +71,9 @@ class Voice:
     def failed(self, error: Exception) -> None:
         self._failures.report("marking", error)
 
-    def is_own(self, issuer: int, id: int | None) -> bool:
-        """Whether a read may be of this voice. A foreign read has no id to tell by."""
-        return self.ready and issuer == self._key.issuer and id in (None, self._id)
+    def payload(self) -> tuple[int, int] | None:
+        """Issuer and id, once there is one."""
+        return (self._key.issuer, self._id) if self.ready else None
 
     @property
     def record(self) -> MarkedCall | None:

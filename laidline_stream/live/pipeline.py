@@ -1,73 +1,38 @@
-"""The asyncio shell: sources queue audio on the loop, and one thread scores it in batches."""
+"""The asyncio shell: sources queue audio on the loop, and it is scored off the loop in rounds."""
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, suppress
-from typing import Protocol, Self, TypedDict, Unpack
+from contextlib import suppress
+from typing import Protocol, Self, Unpack
 
 from laidline_stream.base.events import Event
-from laidline_stream.carriers import CarrierChoices, Weights
+from laidline_stream.live.scoring import Scoring, ScoringThread
 from laidline_stream.payload.keys import Key
+from laidline_stream.reading.inlet import OWN_BACKLOG_SECONDS, Inlet
+from laidline_stream.reading.scorer import MANY_STREAMS, Outcome
 from laidline_stream.reading.warmup import warm_reading
-from laidline_stream.streams import OWN_BACKLOG_SECONDS, Inlet, Round, StreamSet, StreamTrace
+from laidline_stream.streams import ReadingOptions, StreamSet
 
 TICK_SECONDS = 0.05
-BUSY_TICK_SECONDS, BUSY_STREAMS = 0.1, 32  # with many calls, fewer and larger batches
+BUSY_TICK_SECONDS = 0.1  # with many calls, fewer and larger batches
 # Past this, scoring waits for the consumer. Events are never dropped; audio then is, and counted.
 MAX_UNREAD_EVENTS = 10_000
 
 
-class ReadingOptions(TypedDict, total=False):
-    carrier: CarrierChoices
-    weights: Weights
-    device: str
-    plain_bits: bool
-    trace: StreamTrace | None
+class Intake(Protocol):
+    """What a source needs of a pipeline. The server puts each call's limits in between."""
+
+    def open(self, stream: str, call_id: str | None = None) -> Inlet: ...
+
+    def on_tick(self, callback: Callable[[], object]) -> Callable[[], None]: ...
+
+    async def room(self, inlet: Inlet) -> None: ...
 
 
 class Source(Protocol):
-    async def run(self, pipeline: Pipeline) -> None:
+    async def run(self, pipeline: Intake) -> None:
         """Open streams and feed them, until the input ends or the task is cancelled."""
-
-
-class Scorer(Protocol):
-    """Takes rounds from a pipeline's streams, and gives their events to its `report`."""
-
-    @property
-    def busy(self) -> bool:
-        """Whether a round outlasts the `score` that began it."""
-
-    async def start(self) -> None: ...
-
-    async def score(self) -> None: ...
-
-    async def stop(self) -> None: ...
-
-
-class _ThreadScorer:
-    busy = False
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-
-    async def start(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "laidline-scoring")
-
-    async def score(self) -> None:
-        streams = self._pipeline.streams
-        if len(streams) > BUSY_STREAMS:  # the few calls with events to come need not wait for all
-            await self._run(streams.take(lambda inlet: inlet.promising))
-        await self._run(streams.take())
-
-    async def _run(self, taken: Round) -> None:
-        if taken.work:
-            events = await asyncio.get_running_loop().run_in_executor(self._thread, taken.run)
-            self._pipeline.report(events, taken.more)
-
-    async def stop(self) -> None:
-        self._thread.shutdown(wait=False)
 
 
 class Pipeline:
@@ -75,7 +40,13 @@ class Pipeline:
 
     streams: StreamSet
 
-    def __init__(self, keys: Iterable[Key] = (), **options: Unpack[ReadingOptions]) -> None:
+    def __init__(
+        self,
+        keys: Iterable[Key] = (),
+        *,
+        scoring: Scoring | None = None,
+        **options: Unpack[ReadingOptions],
+    ) -> None:
         self._keys = keys
         self._options = options
         self._events: deque[Event] = deque()
@@ -83,13 +54,13 @@ class Pipeline:
         self._scored = asyncio.Event()  # replaced after each round
         self._hurry = asyncio.Event()
         self._closing = False
-        self._scorer: Scorer = _ThreadScorer(self)
+        self._scoring = scoring or ScoringThread()
 
     async def __aenter__(self) -> Self:
         self.streams = await asyncio.to_thread(self._load)
-        await self._scorer.start()
-        self._scoring = asyncio.create_task(self._score_forever())
-        self._scoring.add_done_callback(lambda _: self._scored.set())
+        await self._scoring.start(self.streams, self._report)
+        self._rounds = asyncio.create_task(self._score_forever())
+        self._rounds.add_done_callback(lambda _: self._scored.set())
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -99,6 +70,10 @@ class Pipeline:
         streams = StreamSet(self._keys, **self._options)
         warm_reading(streams.carriers)
         return streams
+
+    @property
+    def tick_seconds(self) -> float:
+        return BUSY_TICK_SECONDS if len(self.streams) > MANY_STREAMS else TICK_SECONDS
 
     def open(self, stream: str, call_id: str | None = None) -> Inlet:
         return self.streams.open(stream, call_id)
@@ -110,7 +85,7 @@ class Pipeline:
 
     async def room(self, inlet: Inlet) -> None:
         """Wait until `inlet` can take more without a drop: for sources that are able to wait."""
-        while inlet.pending_seconds > OWN_BACKLOG_SECONDS / 2 and not self._scoring.done():
+        while inlet.pending_seconds > OWN_BACKLOG_SECONDS / 2 and not self._rounds.done():
             self._hurry.set()
             await self._scored.wait()
 
@@ -118,15 +93,19 @@ class Pipeline:
         """End every stream. Iteration stops after the last summary."""
         self._closing = True
         self._hurry.set()
-        await asyncio.shield(self._scoring)
+        await self.wait_closed()
+
+    async def wait_closed(self) -> None:
+        """Returns after the last summary, or raises why scoring as a whole had to stop."""
+        await asyncio.shield(self._rounds)
 
     async def __aiter__(self) -> AsyncIterator[Event]:
-        while self._events or not self._scoring.done():
+        while self._events or not self._rounds.done():
             if self._events:
                 yield self._events.popleft()
             else:
                 await self._scored.wait()
-        self._scoring.result()
+        self._rounds.result()
 
     async def events_of(self, source: Source) -> AsyncGenerator[Event]:
         """Run `source` to its end. If it fails, its error follows the summaries."""
@@ -148,9 +127,8 @@ class Pipeline:
         if not feeding.cancelled():
             feeding.result()
 
-    def report(self, events: Iterable[Event], more: bool) -> None:
-        """For the scorer, after a round. With `more` audio queued, the next starts at once."""
-        self._events += events
+    def _report(self, outcomes: list[Outcome], more: bool) -> None:
+        self._events += self.streams.note(outcomes)
         self._scored.set()
         self._scored = asyncio.Event()
         if more or self._closing:
@@ -159,34 +137,17 @@ class Pipeline:
     async def _score_forever(self) -> None:
         loop = asyncio.get_running_loop()
         try:
-            while not self._closing or len(self.streams) or self._scorer.busy:
-                busy = len(self.streams) > BUSY_STREAMS
-                due = loop.time() + (BUSY_TICK_SECONDS if busy else TICK_SECONDS)
+            while not self._closing or len(self.streams):
+                due = loop.time() + self.tick_seconds
                 self._hurry.clear()
                 for callback in tuple(self._tick_callbacks):
                     callback()
                 if self._closing:
                     self.streams.end_all()
                 if self._closing or len(self._events) < MAX_UNREAD_EVENTS:
-                    await self._scorer.score()
+                    await self._scoring.score()
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(due):
                         await self._hurry.wait()
         finally:
-            await self._scorer.stop()
-
-
-async def listen(
-    source: Source | str, keys: Iterable[Key] = (), **options: Unpack[ReadingOptions]
-) -> AsyncGenerator[Event]:
-    """The events of every stream in `source`: a `Source`, or text like "rtp://127.0.0.1:5004"."""
-    if isinstance(source, str):
-        from laidline_stream.sources import open_source
-
-        source = open_source(source)
-    async with (
-        Pipeline(keys, **options) as pipeline,
-        aclosing(pipeline.events_of(source)) as events,
-    ):
-        async for event in events:
-            yield event
+            await self._scoring.stop()

@@ -12,59 +12,29 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from laidline_stream.base.events import Event
 from laidline_stream.payload.keys import Key
-from laidline_stream.reading.stream import Audio, Gap
+from laidline_stream.reading.scorer import Outcome, Portion
 from laidline_stream.reading.warmup import warm_reading
-from laidline_stream.streams import Inlet, Round, StreamSet
+from laidline_stream.streams import StreamSet
 
 LENGTH = struct.Struct("Q")
-
-# Tuples and bytes, because the server pickles these ten times a second for every call.
-Item = tuple[bytes, int] | Gap  # float32 samples, and their rate
-Part = tuple[str, str | None, list[Item]]  # stream, call id
 
 
 class Request(NamedTuple):
     keys: list[Key] | None  # if they have changed
-    parts: list[Part]
-    ending: dict[str, str | None]  # by stream, why it was undecodable
+    portions: list[Portion]
 
 
 class Reply(NamedTuple):
-    events: list[Event]
-    progress: dict[str, tuple[float, ...]]
+    """A request gets one for each batch of its portions."""
+
+    outcomes: list[Outcome]
     cpu_seconds: float
 
 
 def framed(message: object) -> bytes:
     data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return LENGTH.pack(len(data)) + data
-
-
-def _unpacked(item: Item) -> Audio | Gap:
-    if isinstance(item, Gap):
-        return item
-    return Audio(np.frombuffer(item[0], np.float32).copy(), item[1])
-
-
-def _score(request: Request, streams: StreamSet, inlets: dict[str, Inlet]) -> Reply:
-    started, taken = time.process_time(), Round()
-    if request.keys is not None:
-        streams.keyring.replace(request.keys)
-    for name, call_id, items in request.parts:
-        if name not in inlets:
-            inlets[name] = Inlet(streams, name, call_id)
-        inlets[name].call_id = call_id
-        taken.work.append((inlets[name], list(map(_unpacked, items))))
-    for name, cause in request.ending.items():
-        inlets[name].undecodable_cause = cause
-        taken.ending.append(inlets.pop(name))
-    events = taken.run()
-    progress = {name: tuple(inlets[name].progress) for name, *_ in request.parts if name in inlets}
-    return Reply(events, progress, time.process_time() - started)
 
 
 def main() -> None:
@@ -79,8 +49,14 @@ def main() -> None:
         return pickle.load(incoming)
 
     with suppress(EOFError, pickle.UnpicklingError, ConnectionError):  # the server has gone
-        streams, inlets = StreamSet(**receive()), dict[str, Inlet]()
-        warm_reading(streams.carriers)
+        scorer = StreamSet(**receive()).scorer
+        warm_reading(scorer.carriers)
         link.sendall(framed("ready"))
+        spent = time.process_time()
         while True:
-            link.sendall(framed(_score(receive(), streams, inlets)))
+            keys, portions = receive()
+            if keys is not None:
+                scorer.keyring.replace(keys)
+            for outcomes in scorer.score(portions):
+                before, spent = spent, time.process_time()
+                link.sendall(framed(Reply(outcomes, spent - before)))

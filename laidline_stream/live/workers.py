@@ -8,18 +8,19 @@ import pickle
 import socket
 import sys
 import time
+from collections import defaultdict
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.base.events import Event, Payload, Presence, Summary
-from laidline_stream.live.pipeline import Pipeline, ReadingOptions
-from laidline_stream.live.worker import LENGTH, Item, Reply, Request, framed
+from laidline_stream.live.scoring import Report
+from laidline_stream.live.worker import LENGTH, Reply, Request, framed
 from laidline_stream.payload.keys import Key
-from laidline_stream.reading.stream import Audio, Gap
-from laidline_stream.server.metrics import Metrics
-from laidline_stream.streams import Inlet, Progress
+from laidline_stream.reading.inlet import Inlet
+from laidline_stream.reading.scorer import Portion
+from laidline_stream.reading.timeline import Audio
+from laidline_stream.streams import StreamSet
 
 HUNG_SECONDS = 20.0  # a round may take this long, plus the length of all its audio
 START_SECONDS = 300.0  # the first start compiles kernels
@@ -33,53 +34,14 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True, eq=False)
-class _Seat:
-    """What the server remembers of a stream, so that it outlives its worker."""
-
-    inlet: Inlet
-    worker: Worker | None = None
-    seconds: float = 0.0  # sent so far
-    forgotten: float = 0.0  # of those, to tell the next worker of
-    moved: bool = False
-    ending: bool = False
-    found: Presence | Payload | None = None
-
-    def packed(self, items: list[Audio | Gap]) -> list[Item]:
-        packed: list[Item] = [Gap(self.forgotten, "dropped")] if self.forgotten else []
-        self.forgotten = 0.0
-        for item in items:
-            if isinstance(item, Gap):
-                self.seconds += item.seconds
-                packed.append(item)
-            else:
-                self.seconds += len(item.samples) / item.sample_rate
-                packed.append((item.samples.tobytes(), item.sample_rate))
-        return packed
-
-    def whole(self, summary: Summary) -> Summary:
-        """The verdict, with what earlier workers had found."""
-        found = self.found
-        if not self.moved or summary.verdict == "verified":
-            return summary
-        if found:
-            summary = replace(summary, verdict="present", carrier=found.carrier, cause=None)
-        if isinstance(found, Payload):
-            return replace(summary, verdict="verified", issuer=found.issuer, id=found.id)
-        return replace(summary, cause=DIED) if summary.verdict == "insufficient" else summary
-
-
-@dataclass(slots=True, eq=False)
 class Worker:
     process: asyncio.subprocess.Process
     link: asyncio.StreamWriter
-    seats: set[_Seat] = field(default_factory=set)
+    inlets: set[Inlet] = field(default_factory=set)
     keys: list[Key] = field(default_factory=list)
+    unanswered: int = 0  # portions of its round
     reply_due: float = math.inf
     more: bool = False
-
-    @property
-    def idle(self) -> bool:
-        return self.reply_due == math.inf
 
 
 async def _receive(reader: asyncio.StreamReader) -> Any:
@@ -87,28 +49,19 @@ async def _receive(reader: asyncio.StreamReader) -> Any:
     return pickle.loads(await reader.readexactly(size))
 
 
-class Workers:
-    """A pipeline's `Scorer`. Each worker has one round at a time, and none waits for another."""
+class ScoringProcesses:
+    """Each worker has one round at a time, and none waits for another."""
 
-    def __init__(
-        self, pipeline: Pipeline, count: int, options: ReadingOptions, metrics: Metrics
-    ) -> None:
+    def __init__(self, count: int) -> None:
         self.ready: list[Worker] = []
-        self._pipeline = pipeline
+        self.deaths = 0
+        self.cpu_seconds = 0.0
         self._count = count
-        self._options = options
-        self._metrics = metrics
-        self._seats: dict[str, _Seat] = {}  # the board keeps live streams' names unique
-        self._stranded: list[_Seat] = []  # their worker died during their last round
-        self._keepers: list[asyncio.Task[None]] = []
+        self._seats: dict[int, Worker] = {}  # by the inlet's number
         self._failed_starts = 0
-        metrics.workers.set_function(lambda: len(self.ready))
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._seats)
-
-    async def start(self) -> None:
+    async def start(self, streams: StreamSet, report: Report) -> None:
+        self._streams, self._report = streams, report
         self._keepers = [asyncio.create_task(self._keep_one()) for _ in range(self._count)]
         try:
             while len(self.ready) < self._count:
@@ -125,18 +78,13 @@ class Workers:
 
     async def score(self) -> None:
         self._check(most_failures=math.inf if self.ready else _FAILED_STARTS * self._count)
-        taken, now = self._pipeline.streams.take(self._has_idle_worker), time.monotonic()
-        for inlet in taken.ending:
-            self._seats[inlet.stream].ending = True
-        due = [seat for seat in self._stranded if self._has_idle_worker(seat.inlet)]
-        self._stranded = [seat for seat in self._stranded if seat not in due]
-        rounds: dict[Worker | None, list[tuple[_Seat, list[Audio | Gap]]]] = {}
-        for inlet, items in [*taken.work, *((seat.inlet, []) for seat in due)]:
-            seat = self._seats[inlet.stream]
-            rounds.setdefault(seat.worker, []).append((seat, items))
+        (portions, more), now = self._streams.take(self._has_idle_worker), time.monotonic()
+        rounds: defaultdict[Worker, list[Portion]] = defaultdict(list)
+        for portion in portions:
+            rounds[self._seats[portion.number]].append(portion)
         for worker in self.ready:
             if worker in rounds:
-                worker.more = taken.more
+                worker.more = more
                 self._send(worker, rounds[worker], now)
             elif now > worker.reply_due:
                 worker.link.transport.abort()  # its keeper then kills it
@@ -149,27 +97,20 @@ class Workers:
             raise LaidlineError("a worker process cannot be started")
 
     def _has_idle_worker(self, inlet: Inlet) -> bool:
-        seat = self._seats.get(inlet.stream) or self._seats.setdefault(inlet.stream, _Seat(inlet))
-        if not seat.worker and self.ready:
-            seat.worker = min(self.ready, key=lambda worker: len(worker.seats))
-            seat.worker.seats.add(seat)
-        return seat.worker is not None and seat.worker.idle
+        if not (worker := self._seats.get(inlet.number)):
+            if not self.ready:
+                return False
+            worker = self._seats[inlet.number] = min(self.ready, key=lambda w: len(w.inlets))
+            worker.inlets.add(inlet)
+        return not worker.unanswered
 
-    def _send(
-        self, worker: Worker, work: list[tuple[_Seat, list[Audio | Gap]]], now: float
-    ) -> None:
-        keys = list(self._pipeline.streams.keyring)
-        request = Request(keys if keys != worker.keys else None, [], {})
-        worker.keys, worker.reply_due = keys, now + HUNG_SECONDS
-        for seat, items in work:
-            inlet = seat.inlet
-            request.parts.append((inlet.stream, inlet.call_id, seat.packed(items)))
-            if seat.ending:
-                request.ending[inlet.stream] = inlet.undecodable_cause
-            for item in items:
-                if isinstance(item, Audio):
-                    worker.reply_due += len(item.samples) / item.sample_rate
-        worker.link.write(framed(request))
+    def _send(self, worker: Worker, portions: list[Portion], now: float) -> None:
+        keys = list(self._streams.keyring)
+        worker.link.write(framed(Request(keys if keys != worker.keys else None, portions)))
+        items = (item for portion in portions for item in portion.items)
+        seconds = sum([len(i.samples) / i.sample_rate for i in items if isinstance(i, Audio)])
+        worker.keys, worker.unanswered = keys, len(portions)
+        worker.reply_due = now + HUNG_SECONDS + seconds
 
     async def _keep_one(self) -> None:
         while True:
@@ -198,7 +139,7 @@ class Workers:
                 raise
         try:
             with closing(link):
-                link.write(framed(self._options))
+                link.write(framed(self._streams.options))
                 await asyncio.wait_for(_receive(reader), START_SECONDS)
                 await self._serve(Worker(process, link), reader)
         finally:
@@ -216,26 +157,18 @@ class Workers:
                     self._on_reply(worker, await _receive(reader))
         finally:
             self.ready.remove(worker)
-        self._metrics.worker_deaths.inc()
-        # The round in flight is not sent again: it may be what killed the worker.
-        for seat in worker.seats:
-            seat.worker, seat.forgotten = None, seat.seconds
-            seat.moved = seat.seconds > 0
-            if seat.ending and seat not in self._stranded:
-                self._stranded.append(seat)
+        self.deaths += 1
+        for inlet in worker.inlets:  # the round in flight is not sent again: it may be the cause
+            del self._seats[inlet.number]
+            inlet.restart(DIED)
 
     def _on_reply(self, worker: Worker, reply: Reply) -> None:
-        worker.reply_due = math.inf
-        self._metrics.worker_cpu.inc(reply.cpu_seconds)
-        for name, progress in reply.progress.items():
-            self._seats[name].inlet.reported = Progress(*progress)
-        self._pipeline.report([self._noted(worker, event) for event in reply.events], worker.more)
-
-    def _noted(self, worker: Worker, event: Event) -> Event:
-        seat = self._seats[event.stream]
-        if isinstance(event, Summary):
-            worker.seats.remove(self._seats.pop(event.stream))
-            return seat.whole(event)
-        if isinstance(event, Payload) or (isinstance(event, Presence) and not seat.found):
-            seat.found = event
-        return event
+        self.cpu_seconds += reply.cpu_seconds
+        worker.unanswered -= len(reply.outcomes)
+        if not worker.unanswered:
+            worker.reply_due = math.inf
+        for outcome in reply.outcomes:
+            if outcome.ended:
+                worker.inlets.remove(self._streams.inlets[outcome.number])
+                del self._seats[outcome.number]
+        self._report(reply.outcomes, worker.more)

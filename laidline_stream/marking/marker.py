@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from laidline_stream.audio.pcm import EMPTY, PcmInput, checked_rate, like
 from laidline_stream.base.arrays import Floats, Pcm
-from laidline_stream.carriers import CarrierChoice, Weights, marking_carrier
+from laidline_stream.carriers import CarrierChoice, Models, Weights
 from laidline_stream.marking.mixer import Mixer
 from laidline_stream.payload.code import encode
 from laidline_stream.payload.keys import Key
@@ -34,7 +34,7 @@ class Marker:
     ) -> None:
         word = encode(key.seal(id))
         self.sample_rate = checked_rate(sample_rate)
-        self.carrier = marking_carrier(carrier, weights, device)
+        self.carrier = Models(carrier, weights, device).for_marking()
         self._embedder = self.carrier.embedder(word, self.sample_rate)
         self._mixer = Mixer(self.sample_rate)
         self._input = PcmInput()

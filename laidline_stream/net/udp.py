@@ -8,12 +8,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from laidline_stream.base.addresses import address
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.net.allow import AllowList
-from laidline_stream.rtp.demux import address
 
-LARGEST_DATAGRAM = 65535
-
+_LARGEST_DATAGRAM = 65535
 _RECEIVE_BUFFER_BYTES = 16 << 20  # Linux caps it at net.core.rmem_max
 _SO_MEMINFO, _MEMINFO = 55, struct.Struct("9I")  # Linux; the last field counts drops
 
@@ -70,6 +69,17 @@ async def bind_rtp(host: str, port: int, allow: AllowList) -> list[socket.socket
     with contextlib.suppress(LaidlineError):
         sockets.append(bound(sockets[0].getsockname()[1] + 1))
     return sockets
+
+
+def receive(sock: socket.socket, most: int) -> list[tuple[bytes, Any]]:
+    """The datagrams that are waiting, up to `most`, each with its sender."""
+    received = []
+    read = sock.recvfrom
+    # Besides "nothing more", a connected socket reports that the far end is not listening yet.
+    with contextlib.suppress(OSError):
+        for _ in range(most):
+            received.append(read(_LARGEST_DATAGRAM))
+    return received
 
 
 def kernel_drops(sock: socket.socket) -> int:

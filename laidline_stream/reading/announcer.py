@@ -15,7 +15,7 @@ class _Origin(TypedDict):
     carrier: str
 
 
-class Reader:
+class Announcer:
     """Turns one carrier's evidence about one stream into events."""
 
     def __init__(self, scanner: Scanner, keyring: Keyring, stream: str, carrier: str) -> None:
@@ -31,12 +31,11 @@ class Reader:
         self._announced: int | None = None  # the message last reported
         self._seen_once: list[int] = []  # foreign messages that await a second read
         self._plain_bits: str | None = None
-        self.speech_seconds = 0.0
-        self.ever_present = False
-        self.last_payload: Payload | None = None
+        self._last_payload: Payload | None = None
+        self.confirmed: Payload | None = None  # if the latest step read it, maybe once more
 
     def step(self, evidence: Evidence, t: float) -> list[Event]:
-        self.speech_seconds += evidence.speech
+        self.confirmed = None
         if not (self._present or evidence.present):
             return []
         origin = _Origin(stream=self._stream, t=round(t, 3), carrier=self._carrier)
@@ -46,7 +45,7 @@ class Reader:
         else:
             self._unsupported_speech += evidence.speech
         if not self._present:
-            self._present = self.ever_present = True
+            self._present = True
             start = round(max(0.0, t - evidence.age), 1)
             events.append(Presence(score=round(evidence.score, 1), start=start, **origin))
         if evidence.plain_bits is not None and evidence.plain_bits != self._plain_bits:
@@ -58,6 +57,7 @@ class Reader:
                 self._scanner.forget(read)
                 self._held = finding
                 events += self._announce(finding, origin)
+                self.confirmed = None if finding.id is None else self._last_payload
                 break
         if self._unsupported_speech >= evidence.patience:
             self._present = False
@@ -80,13 +80,13 @@ class Reader:
     def _announce(self, finding: Finding, origin: _Origin) -> list[Event]:
         repeated = finding.message == self._announced
         if finding.id is not None:
-            last = self.last_payload
+            last = self._last_payload
             self._announced = finding.message
             # A foreign word is reported again, as a payload, if its key arrives mid-call.
             if repeated and last and (last.issuer, last.id) == (finding.issuer, finding.id):
                 return []
-            self.last_payload = Payload(issuer=finding.issuer, id=finding.id, **origin)
-            return [self.last_payload]
+            self._last_payload = Payload(issuer=finding.issuer, id=finding.id, **origin)
+            return [self._last_payload]
         if repeated or self._keyring.keys_of(finding.issuer):
             return []
         if finding.message not in self._seen_once:

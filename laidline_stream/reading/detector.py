@@ -7,10 +7,11 @@ from laidline_stream.audio.pcm import PcmInput, checked_rate
 from laidline_stream.base.arrays import Pcm
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import Event
-from laidline_stream.carriers import CarrierChoices, Weights, reading_carriers
+from laidline_stream.carriers import CarrierChoices, Models, Weights
 from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.reading.lane import Trace
-from laidline_stream.reading.stream import Audio, Gap, Stream, advance
+from laidline_stream.reading.stream import Stream, advance
+from laidline_stream.reading.timeline import Audio, Gap
 
 
 class Detector:
@@ -33,7 +34,7 @@ class Detector:
         trace: Trace | None = None,
     ) -> None:
         self.sample_rate = checked_rate(sample_rate)
-        chosen = reading_carriers(carrier, weights, device, plain_bits)
+        chosen = Models(carrier, weights, device, plain_bits).for_reading()
         self._stream = Stream(chosen, Keyring.of(keys), stream, call_id, trace, self.sample_rate)
         self._input = PcmInput()
         self._closed = False
@@ -56,6 +57,7 @@ class Detector:
     def _take(self, item: Audio | Gap) -> list[Event]:
         if self._closed:
             raise LaidlineError("this detector is closed; make a new one for a new stream")
-        self._stream.queue.append(item)
-        advance([self._stream])
+        if not self._stream.failure:  # which the summary names
+            self._stream.queue.append(item)
+            advance([self._stream])
         return self._stream.take_events()

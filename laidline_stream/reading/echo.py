@@ -4,148 +4,139 @@ A payload settles it. Until one is read, a mark heard while we speak is held bac
 reported once it goes on after we have stopped. Time is that of the stream being read.
 """
 
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 
-from laidline_stream.base.events import Event, Foreign, Lost, Payload, Presence, Summary, Verdict
+from laidline_stream.base.events import Event, Foreign, Lost, Payload, Presence
 from laidline_stream.carriers.base import Evidence
-from laidline_stream.reading.stream import LEAST_SPEECH_SECONDS, MOST_DROPPED
 
 ECHO_SECONDS = 1.0  # the longest round trip allowed for, buffers included
-EVIDENCE_SECONDS = 2.0  # how far back the audio behind a carrier's "the mark goes on" may reach
-_SPANS = 16  # of our own speech that are remembered
+
+_REMEMBERED_TURNS = 16
 _RUN_GAP_SECONDS = 1.0
+_REREAD_SECONDS = 2.0  # a mark that goes on has its word read again within this
 
 
-@dataclass(slots=True)
-class _Trail:
-    """Where one carrier found a mark."""
+class OwnVoice:
+    """Our own bot's payload, and when it spoke. A stream with no bot of ours has neither."""
 
-    run_start: float = 0.0
-    latest: float = -_RUN_GAP_SECONDS
-    latest_clear: float = -1.0  # where it could not be our echo
+    def __init__(self) -> None:
+        self.payload: tuple[int, int] | None = None  # issuer and id
+        self._turns: list[tuple[float, float]] = []
+
+    def speaks(self, now: float, seconds: float | None) -> None:
+        """Audio was queued behind any still to play or, with None, that was dropped."""
+        first, end = self._turns[-1] if self._turns else (0.0, -math.inf)
+        if end + ECHO_SECONDS >= now:
+            self._turns[-1] = first, min(end, now) if seconds is None else max(end, now) + seconds
+        elif seconds is not None:
+            self._turns = [*self._turns[-_REMEMBERED_TURNS:], (now, now + seconds)]
+
+    def is_quiet(self, start: float, end: float) -> bool:
+        """Whether no echo can lie between these times."""
+        return not self._turns or all(
+            last + ECHO_SECONDS < start or end < first for first, last in self._turns
+        )
+
+    def stopped_at(self, t: float) -> float:
+        return max((end for _, end in self._turns if end < t), default=0.0)
+
+    def matches(self, event: Payload | Foreign) -> bool:
+        """A foreign read has no id to tell by."""
+        if not self.payload:
+            return False
+        issuer, id = self.payload
+        return event.issuer == issuer and (isinstance(event, Foreign) or event.id == id)
 
 
 class EchoFilter:
-    """One stream. Give `trace` and `filter` its evidence and events in the order of time."""
+    """One carrier's events about one stream, less those that are about our echo.
 
-    def __init__(self, is_own: Callable[[int, int | None], bool]) -> None:
-        self.heard_seconds = 0.0
+    `lag` is how far back the audio behind the carrier's "the mark goes on" may reach.
+    """
+
+    def __init__(self, own: OwnVoice, lag: float) -> None:
         self.echo_heard = False
-        self.payload: Payload | None = None  # these three are the other party's
+        self.ever_held = False
+        self.presence: Presence | None = None  # these three are the other party's
+        self.payload: Payload | None = None
         self.foreign: Foreign | None = None
-        self.presence: Presence | None = None
-        self._is_own = is_own
-        self._spans: tuple[tuple[float, float], ...] = ()
-        self._speech: defaultdict[str, float] = defaultdict(float)
-        self._clear_speech: defaultdict[str, float] = defaultdict(float)
-        self._trails: dict[str | None, _Trail] = {}
-        self._held: dict[str | None, Presence] = {}
-        self._ever_held = False
-        self._announced: dict[str | None, tuple[object, ...]] = {}  # by carrier, until `Lost`
-
-    def we_speak(self, seconds: float) -> None:
-        """Audio was queued for playing, behind any that is still to play."""
-        start = self.heard_seconds
-        if self._spans and self._spans[-1][1] + ECHO_SECONDS >= start:
-            *earlier, (first, end) = self._spans
-            self._spans = (*earlier, (first, max(end, start) + seconds))
-        else:
-            self._spans = (*self._spans[-_SPANS:], (start, start + seconds))
-
-    def we_stop(self) -> None:
-        """What was still to play has been dropped."""
-        if self._spans:
-            *earlier, (first, end) = self._spans
-            self._spans = (*earlier, (first, min(end, self.heard_seconds)))
-
-    def _is_clear(self, start: float, end: float) -> bool:
-        return all(last + ECHO_SECONDS < start or end < first for first, last in self._spans)
-
-    def trace(self, carrier: str, t: float, evidence: Evidence) -> list[Event]:
-        """The presence to report, if this is the evidence that no echo could explain."""
-        if evidence.speech:
-            self._speech[carrier] += evidence.speech
-            self._clear_speech[carrier] += evidence.speech * self._is_clear(t, t)
-        if evidence.supported:
-            trail = self._trails.setdefault(carrier, _Trail())
-            if t - trail.latest >= _RUN_GAP_SECONDS:
-                trail.run_start = t
-            trail.latest = t
-            if self._is_clear(t - EVIDENCE_SECONDS, t):
-                trail.latest_clear = round(t, 3)
-                return self._announce(carrier, trail.latest_clear)
-        return []
-
-    def filter(self, event: Event) -> list[Event]:
-        """The events to report for one that the reader made."""
-        carrier = event.carrier
-        if isinstance(event, Presence):
-            self._held[carrier], self._ever_held = event, True
-            trail = self._trails.get(carrier, _Trail())
-            clear = trail.latest_clear >= event.t or self._is_clear(event.start, event.t)
-            return self._announce(carrier, event.t) if clear else []
-        if isinstance(event, Payload | Foreign):
-            word = (event.issuer, event.id if isinstance(event, Payload) else None)
-            if self._is_own(*word):
-                self.echo_heard = True
-                return []
-            if self._announced.get(carrier) == word:  # only our echo came in between
-                return []
-            events = [*self._announce(carrier, event.t), event]
-            self._announced[carrier] = word
-            if isinstance(event, Payload):
-                self.payload = event
-            else:
-                self.foreign = event
-            return events
-        if isinstance(event, Lost):
-            self._held.pop(carrier, None)
-            return [] if self._announced.pop(carrier, None) is None else [event]
-        return [self._summary(event) if isinstance(event, Summary) else event]
-
-    def _announce(self, carrier: str | None, t: float) -> list[Event]:
-        if not (held := self._held.pop(carrier, None)):
-            return []
-        start = held.start
-        if self.echo_heard and t > held.t and (trail := self._trails.get(carrier)):
-            # The reader's own `start` is where our echo began.
-            ends = [end for _, end in self._spans if end < t]
-            start = round(min(t, max([trail.run_start, *ends])), 1)
-        self.presence = replace(held, t=t, start=start)
-        self._announced[carrier] = ()
-        return [self.presence]
+        self._own = own
+        self._lag = lag
+        self._held: Presence | None = None
+        self._announced: tuple[object, ...] | None = None  # the word, until `Lost`
+        self._run_start = 0.0
+        self._supported_at = self._echo_read_at = -math.inf
+        self._speech = 0.0
+        self._unmarked = 0.0  # speech that is no echo, and that no mark covers
+        self._unsupported = 0.0  # the same since a held mark last showed, so still in doubt
 
     @property
     def speech_seconds(self) -> float:
-        """Once a mark has shown, speech that may be our own echo is left out."""
-        speech = self._clear_speech if self._ever_held and not self.presence else self._speech
-        return round(min(speech.values(), default=0.0), 1)
-
-    def verdict(self) -> tuple[Verdict, str | None]:
-        """So far, and the cause if there is too little to go on."""
+        """Until the other party shows a mark, speech that may be our echo is left out."""
         if self.presence:
-            return "verified" if self.payload else "present", None
-        if self._ever_held and not self.echo_heard:
-            return "insufficient", "a mark was heard, but only while our own bot spoke"
-        if self.speech_seconds < LEAST_SPEECH_SECONDS:
-            return "insufficient", "too little speech"
-        return "unmarked", None
+            return self._speech
+        return self._unmarked + max(0.0, self._unsupported - self._lag)
 
-    def _summary(self, summary: Summary) -> Summary:
-        if not self._ever_held:
-            return summary
-        verdict, cause = self.verdict()
-        if verdict == "unmarked" and summary.dropped_seconds > MOST_DROPPED * summary.t:
-            verdict, cause = "insufficient", "reading fell behind"
-        found = self.payload or self.presence
-        return replace(
-            summary,
-            verdict=verdict,
-            cause=cause,
-            carrier=found.carrier if found else None,
-            speech_seconds=self.speech_seconds,
-            issuer=self.payload.issuer if self.payload else None,
-            id=self.payload.id if self.payload else None,
-        )
+    def step(
+        self, evidence: Evidence, t: float, events: list[Event], read: Payload | None
+    ) -> list[Event]:
+        """Takes each block's evidence, the events it led to, and any payload that it confirmed."""
+        if evidence.speech:
+            self._speech += evidence.speech
+            if self._own.is_quiet(t, t):
+                if self._held:
+                    self._unsupported += evidence.speech
+                else:
+                    self._unmarked += evidence.speech
+        if not (events or self._held):
+            return events
+        passed = [out for event in events for out in self._filter(event)]
+        if read and self._own.matches(read):
+            self._echo_read_at = t
+        if evidence.supported and self._held:
+            self._unmarked, self._unsupported = self.speech_seconds, 0.0
+            if t - self._supported_at >= _RUN_GAP_SECONDS:
+                self._run_start = t
+            self._supported_at = t
+            if self._own.is_quiet(t - self._lag, t) and t - self._echo_read_at > _REREAD_SECONDS:
+                passed += self._announce(round(t, 3))
+        return passed
+
+    def _filter(self, event: Event) -> list[Event]:
+        match event:
+            case Presence():
+                self._held, self.ever_held = event, True
+                return self._announce(event.t) if self._own.is_quiet(event.start, event.t) else []
+            case Payload() | Foreign():
+                return self._filter_word(event)
+            case Lost():
+                self._unmarked += self._unsupported
+                announced, self._announced = self._announced, None
+                self._held, self._unsupported = None, 0.0
+                return [] if announced is None else [event]
+        return [event]
+
+    def _filter_word(self, event: Payload | Foreign) -> list[Event]:
+        if self._own.matches(event):
+            self.echo_heard = True
+            return []
+        word = (event.issuer, event.id if isinstance(event, Payload) else None)
+        if self._announced == word:  # only our echo came in between
+            return []
+        events = [*self._announce(event.t), event]
+        self._announced = word
+        if isinstance(event, Payload):
+            self.payload = event
+        else:
+            self.foreign = event
+        return events
+
+    def _announce(self, t: float) -> list[Event]:
+        if not (held := self._held):
+            return []
+        start = held.start
+        if self.echo_heard and t > held.t:  # the held `start` is where our echo began
+            start = round(min(t, max(self._run_start, self._own.stopped_at(t))), 1)
+        self.presence, self._held, self._announced = replace(held, t=t, start=start), None, ()
+        return [self.presence]

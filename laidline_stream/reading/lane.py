@@ -12,23 +12,31 @@ from laidline_stream.base.arrays import Floats
 from laidline_stream.base.events import Event
 from laidline_stream.carriers.base import Carrier, Evidence
 from laidline_stream.payload.keys import Keyring
-from laidline_stream.reading.announcer import Reader
+from laidline_stream.reading.announcer import Announcer
+from laidline_stream.reading.echo import EchoFilter, OwnVoice
 
-Trace = Callable[[str, float, Evidence], None]  # carrier, t, evidence
+type Trace = Callable[[str, float, Evidence], None]  # carrier, t, evidence
 
 MAX_WRITE_SECONDS = 4  # between two scorings
 _LOOKAHEAD_SECONDS = 0.1  # silence that ends a stream, so that its last audio is scored too
 
 
 class Lane:
-    """resampler -> ring buffer -> scanner -> reader"""
+    """resampler -> ring buffer -> scanner -> announcer -> echo filter"""
 
     def __init__(
-        self, carrier: Carrier[Any], keyring: Keyring, stream: str, trace: Trace | None
+        self,
+        carrier: Carrier[Any],
+        keyring: Keyring,
+        stream: str,
+        own: OwnVoice,
+        trace: Trace | None,
     ) -> None:
         self.carrier = carrier
         self.scanner = carrier.scanner()
-        self.reader = Reader(self.scanner, keyring, stream, carrier.name)
+        self._announcer = Announcer(self.scanner, keyring, stream, carrier.name)
+        self.filter = EchoFilter(own, lag=max(1.0, 4 * carrier.block / carrier.sample_rate))
+        self.fault: Exception | None = None
         self.ring = Ring(MAX_WRITE_SECONDS * carrier.sample_rate + 2 * carrier.block)
         self.events: list[Event] = []
         self.score = 0.0
@@ -61,7 +69,8 @@ class Lane:
         padded += -padded % self.carrier.block
         self.ring.write(np.zeros(padded - len(self.ring), np.float32))
         score_lanes([self])
-        self.events += self.reader.step(self.scanner.finish(), end)
+        if not self.fault:
+            self._announce(self.scanner.finish(), end)
 
     def step(self) -> None:
         evidence = self.scanner.step()
@@ -71,11 +80,18 @@ class Lane:
         self.score = evidence.score
         if self._trace:
             self._trace(self.carrier.name, t, evidence)
-        self.events += self.reader.step(evidence, t)
+        self._announce(evidence, t)
+
+    def _announce(self, evidence: Evidence, t: float) -> None:
+        events = self._announcer.step(evidence, t)
+        self.events += self.filter.step(evidence, t, events, self._announcer.confirmed)
 
 
 def score_lanes(lanes: Iterable[Lane]) -> None:
-    """Score every whole block, in one batch for each carrier and length."""
+    """Score every whole block, in one batch for each carrier and length.
+
+    It raises nothing: a lane that fails gets its `fault`, and the others go on.
+    """
     batches: defaultdict[tuple[Carrier[Any], int], list[Lane]] = defaultdict(list)
     for lane in lanes:
         if blocks := lane.ready_blocks:
@@ -84,7 +100,15 @@ def score_lanes(lanes: Iterable[Lane]) -> None:
         audio = np.empty((len(batch), blocks * carrier.block), np.float32)
         for lane, row in zip(batch, audio, strict=True):
             lane.ring.read_into(row)
-        carrier.score([lane.scanner for lane in batch], audio)
+        try:
+            carrier.score([lane.scanner for lane in batch], audio)
+        except Exception as error:  # the network itself, since no stream's samples can upset it
+            for lane in batch:
+                lane.fault = error
+            continue
         for lane in batch:
-            for _ in range(blocks):
-                lane.step()
+            try:
+                for _ in range(blocks):
+                    lane.step()
+            except Exception as error:
+                lane.fault = error

@@ -1,40 +1,30 @@
-"""One stream's timeline: its audio and gaps go to each carrier's lane, and a verdict comes out."""
+"""One stream's audio and gaps go to each carrier's lane, and its findings come out."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from laidline_stream import carriers
 from laidline_stream.base.arrays import Floats
-from laidline_stream.base.events import Event, Summary, Verdict
+from laidline_stream.base.errors import LaidlineError, failure_cause
+from laidline_stream.base.events import Event, Summary
 from laidline_stream.carriers.base import Carrier
 from laidline_stream.payload.keys import Keyring
+from laidline_stream.reading.echo import OwnVoice
 from laidline_stream.reading.lane import MAX_WRITE_SECONDS, Lane, Trace, score_lanes
+from laidline_stream.reading.timeline import HEARD_GAP_SECONDS, Audio, Gap, GapCause, Item
+from laidline_stream.reading.verdict import Findings, judge
 
-GapCause = Literal["lost", "dropped", "silence"]
-
-# A gap is heard as silence, which keeps the mark aligned. Past this it only moves the clock.
-HEARD_GAP_SECONDS = 4
-LEAST_SPEECH_SECONDS = 1.5  # "unmarked" needs at least this much
-MOST_DROPPED, MOST_LOST = 0.05, 0.5  # and no greater share of the audio missing than these
-
-
-@dataclass(slots=True)
-class Audio:
-    samples: Floats
-    sample_rate: int
-
-
-@dataclass(slots=True)
-class Gap:
-    seconds: float
-    cause: GapCause
+# Each change of rate rounds the audio's length up, so the lanes' rings need a limit on them.
+_RATE_CHANGES_AT_ONCE, _RATE_CHANGES_A_SECOND = 50, 10
 
 
 class Stream:
+    """`known` is what others know of it: an earlier scorer's findings, or a decoder's doubts."""
+
     def __init__(
         self,
         chosen: Sequence[Carrier[Any]],
@@ -46,48 +36,89 @@ class Stream:
     ) -> None:
         self.name = name
         self.call_id = call_id
-        self.lanes = [Lane(carrier, keyring, name, trace) for carrier in chosen]
-        self.queue: deque[Audio | Gap] = deque()
-        self.undecodable: str | None = None
+        self.known = Findings()
+        self.own = OwnVoice()
+        self.lanes = [Lane(carrier, keyring, name, self.own, trace) for carrier in chosen]
+        self.queue: deque[Item] = deque()
+        self.failure: str | None = None
         self._rate = sample_rate
         self._samples: Counter[int] = Counter()  # by rate; whole numbers add up exactly
         self._gaps: defaultdict[GapCause, float] = defaultdict(float)
         self._heard_gap = 0  # samples of silence since the last audio
+        self._rate_changes_until = 0.0  # the time that the changes so far have paid for
 
     @property
     def seconds(self) -> float:
-        return sum(count / rate for rate, count in self._samples.items())
+        return sum([count / rate for rate, count in self._samples.items()])
 
     @property
-    def speech_seconds(self) -> float:
-        return self.lanes[0].reader.speech_seconds
+    def findings(self) -> Findings:
+        known, gaps = self.known, self._gaps
+        presence, payload, foreign = known.presence, known.payload, known.foreign
+        score, echo_heard, held = 0.0, False, False
+        for lane in self.lanes:
+            found = lane.filter
+            score = max(score, lane.score / lane.carrier.threshold)
+            if found.ever_held:
+                presence, foreign = presence or found.presence, found.foreign or foreign
+                if found.payload and (not payload or found.payload.t > payload.t):
+                    payload = found.payload
+                echo_heard, held = echo_heard or found.echo_heard, True
+        return Findings(
+            self.seconds,
+            self.lanes[0].filter.speech_seconds,
+            score,
+            gaps["silence"],
+            gaps["lost"],
+            gaps["dropped"],
+            presence,
+            payload,
+            foreign,
+            echo_heard,
+            held and not (presence or echo_heard),
+            known.undecodable,
+            self.failure,
+            known.interrupted,
+        )
 
-    @property
-    def score(self) -> float:
-        """Of the strongest carrier, where 1 is its threshold."""
-        return max([lane.score / lane.carrier.threshold for lane in self.lanes])
+    def fail(self, error: Exception) -> None:
+        """End the reading of this stream alone."""
+        self.queue.clear()
+        self.failure = self.failure or failure_cause(error, self.name)
 
     def fill(self) -> None:
         """Move as much from the queue to the lanes as their rings are sure to hold."""
         room = float(MAX_WRITE_SECONDS)
         while self.queue:
             item = self.queue[0]
-            if isinstance(item, Gap):
+            if isinstance(item, Audio):
+                if not (fits := int(room * item.sample_rate)):
+                    return
+                audio, item.samples = item.samples[:fits], item.samples[fits:]
+                if not len(item.samples):
+                    self.queue.popleft()
+                if len(audio):
+                    if item.sample_rate != self._rate:
+                        self._change_rate(item.sample_rate)
+                    self._heard_gap = 0
+                    self._write(audio)
+                    room -= len(audio) / self._rate
+            elif isinstance(item, Gap):
                 if room < MAX_WRITE_SECONDS:
                     return
                 self._fill_gap(item)
                 room = 0
-                continue
-            fits = int(room * item.sample_rate)
-            if not fits:
-                return
-            audio, item.samples = item.samples[:fits], item.samples[fits:]
-            if not len(item.samples):
+            else:
+                self.own.speaks(self.seconds, item.seconds)
                 self.queue.popleft()
-            if len(audio):
-                self._rate, self._heard_gap = item.sample_rate, 0
-                self._write(audio)
-                room -= len(audio) / self._rate
+
+    def _change_rate(self, rate: int) -> None:
+        now, self._rate = self.seconds, rate
+        self._rate_changes_until = max(self._rate_changes_until, now) + 1 / _RATE_CHANGES_A_SECOND
+        if (self._rate_changes_until - now) * _RATE_CHANGES_A_SECOND > _RATE_CHANGES_AT_ONCE:
+            raise LaidlineError(
+                f"the sample rate changes more than {_RATE_CHANGES_A_SECOND} times a second"
+            )
 
     def _fill_gap(self, gap: Gap) -> None:
         """The lanes hold no whole block now, so a leap lands at the same place for any chunking."""
@@ -102,14 +133,19 @@ class Stream:
                 lane.leap(samples / self._rate)
         passed = (heard or samples) / self._rate
         self._gaps[gap.cause] += passed
-        gap.seconds -= passed
-        if heard in (0, samples):
-            self.queue.popleft()
+        self.queue.popleft()
+        if heard not in (0, samples):
+            self.queue.appendleft(Gap(gap.seconds - passed, gap.cause))
 
     def _write(self, audio: Floats) -> None:
         self._samples[self._rate] += len(audio)
         for lane in self.lanes:
             lane.write(audio, self._rate)
+
+    def check_lanes(self) -> None:
+        for lane in self.lanes:
+            if lane.fault:
+                self.fail(lane.fault)
 
     def take_events(self) -> list[Event]:
         events: list[Event] = []
@@ -121,48 +157,44 @@ class Stream:
         return events
 
     def finish(self) -> list[Event]:
-        for lane in self.lanes:
-            lane.finish(self.seconds)
+        """The last events, ending with the summary."""
+        try:
+            for lane in () if self.failure else self.lanes:
+                lane.finish(self.seconds)
+        except Exception as error:
+            self.fail(error)
+        self.check_lanes()
         return [*self.take_events(), self._summary()]
 
     def _summary(self) -> Summary:
-        payloads = [p for lane in self.lanes if (p := lane.reader.last_payload)]
-        payload = max(payloads, key=lambda event: event.t, default=None)
-        marked = [lane.carrier.name for lane in self.lanes if lane.reader.ever_present]
-        verdict, cause = ("verified" if payload else "present", None) if marked else self._no_mark()
+        found = self.findings
+        verdict, cause = judge(found)
         covered = tuple(lane.carrier.name for lane in self.lanes)
         return Summary(
             stream=self.name,
-            t=round(self.seconds, 3),
-            carrier=payload.carrier if payload else next(iter(marked), None),
+            t=round(found.t, 3),
+            carrier=found.carrier,
             call_id=self.call_id,
             verdict=verdict,
             carriers=covered,
             unchecked=tuple(name for name in carriers.NAMES if name not in covered),
-            speech_seconds=round(self.speech_seconds, 1),
-            lost_seconds=round(self._gaps["lost"], 3),
-            dropped_seconds=round(self._gaps["dropped"], 3),
+            speech_seconds=round(found.speech_seconds, 1),
+            lost_seconds=round(found.lost_seconds, 3),
+            dropped_seconds=round(found.dropped_seconds, 3),
             cause=cause,
-            issuer=payload.issuer if payload else None,
-            id=payload.id if payload else None,
+            issuer=found.payload.issuer if found.payload else None,
+            id=found.payload.id if found.payload else None,
         )
-
-    def _no_mark(self) -> tuple[Verdict, str | None]:
-        sent = self.seconds - self._gaps["silence"]
-        if self.undecodable:
-            return "undecodable", self.undecodable
-        if self._gaps["dropped"] > MOST_DROPPED * sent > 0:
-            return "insufficient", "audio was dropped because scoring fell behind"
-        if self._gaps["lost"] > MOST_LOST * sent > 0:
-            return "insufficient", "most of the audio was lost in the network"
-        if self.speech_seconds < LEAST_SPEECH_SECONDS:
-            return "insufficient", "too little speech"
-        return "unmarked", None
 
 
 def advance(streams: Sequence[Stream]) -> None:
-    """Score all that is queued, batched across the streams."""
-    while streams := [stream for stream in streams if stream.queue]:
+    """Score all that is queued, batched across the streams. One's fault ends that one alone."""
+    while streams := [stream for stream in streams if stream.queue and not stream.failure]:
         for stream in streams:
-            stream.fill()
+            try:
+                stream.fill()
+            except Exception as error:
+                stream.fail(error)
         score_lanes(lane for stream in streams for lane in stream.lanes)
+        for stream in streams:
+            stream.check_lanes()

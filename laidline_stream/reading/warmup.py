@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from laidline_stream.audio.pcm import to_int16
-from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.base import Carrier
-from laidline_stream.marking.marker import Marker
+from laidline_stream.payload.code import encode
 from laidline_stream.payload.keys import SECRET_BYTES, Key
 from laidline_stream.reading.detector import Detector
 
@@ -19,18 +17,12 @@ _KEY = Key(0, bytes(SECRET_BYTES))
 
 
 @lru_cache(maxsize=8)
-def warm_marking(carrier: Carrier[Any]) -> Floats:
-    """Returns a few seconds of marked noise."""
-    noise = np.random.default_rng(0).normal(0, 0.05, 3 * _RATE).astype(np.float32)
-    to_int16(noise)
-    return Marker(_KEY, 0, _RATE, carrier=carrier).feed(noise)
-
-
-@lru_cache(maxsize=8)
 def _warm_reading(carrier: Carrier[Any]) -> None:
     # Ripple's marker is always at hand, and its mark takes the reader through to a decoding.
+    noise = np.random.default_rng(0).normal(0, 0.05, 3 * _RATE).astype(np.float32)
+    mark = load_carrier("ripple").embedder(encode(_KEY.seal(0)), _RATE).feed(noise)
     detector = Detector([_KEY], _RATE, carrier=carrier)
-    detector.feed(warm_marking(load_carrier("ripple")))
+    detector.feed(noise[: len(mark)] + mark)
     detector.close()
 
 

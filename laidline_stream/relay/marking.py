@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from laidline_codecs import CodecError
 from laidline_codecs.rtp_payloads import PayloadCodec, PayloadFormat
-from laidline_stream.carriers import CarrierChoice, Weights, marking_carrier
+from laidline_stream.carriers import CarrierChoice, Models, Weights
 from laidline_stream.marking.marker import Marker
 from laidline_stream.payload.keys import Key
-from laidline_stream.reading.stream import HEARD_GAP_SECONDS
+from laidline_stream.reading.timeline import HEARD_GAP_SECONDS
 from laidline_stream.rtp import RtpOptions, diagnosis
 from laidline_stream.rtp import packet as wire
 from laidline_stream.rtp.jitter import MAX_MISORDER, SLACK_SECONDS
@@ -67,7 +67,7 @@ class _Run:
         return taken
 
 
-class _Track:
+class _Sender:
     """One SSRC."""
 
     def __init__(
@@ -127,7 +127,7 @@ class _Track:
 class _Waiting:
     datagram: bytes
     due: float
-    audio: tuple[_Track, _Run, range] | None = None
+    audio: tuple[_Sender, _Run, range] | None = None
 
 
 class RtpMarker:
@@ -148,12 +148,12 @@ class RtpMarker:
         device: str = "auto",
     ) -> None:
         key.seal(id)  # a bad id fails here, not at the first packet
-        self.carrier = marking_carrier(carrier, weights, device)
+        self.carrier = Models(carrier, weights, device).for_marking()
         self.delay = DELAY_SECONDS[self.carrier.name]
         self.counts = counts or RelayCounts()
         self._formats = (options or RtpOptions()).formats()
         self._new_marker = partial(Marker, key, id, carrier=self.carrier)
-        self._tracks: dict[int, _Track] = {}
+        self._senders: dict[int, _Sender] = {}
         self._queue: deque[_Waiting] = deque()
         self._warned = False
 
@@ -173,14 +173,14 @@ class RtpMarker:
         if packet is None:
             self.counts.other += 1
             return
-        track = self._track(packet.ssrc)
+        sender = self._sender(packet.ssrc)
         try:
-            if placed := track.feed(packet, arrival):
-                waiting.audio = (track, *placed)
+            if placed := sender.feed(packet, arrival):
+                waiting.audio = (sender, *placed)
             else:
                 self.counts.other += 1
         except CodecError as error:
-            self._left_unmarked(track, str(error))
+            self._left_unmarked(sender, str(error))
 
     def take(self, now: float) -> list[bytes]:
         """The datagrams to send by `now`. Pass `math.inf` at the end of the call."""
@@ -194,30 +194,30 @@ class RtpMarker:
             )
         return leaving
 
-    def _track(self, ssrc: int) -> _Track:
-        track = self._tracks.pop(ssrc, None) or _Track(self._formats, self._new_marker)
-        self._tracks[ssrc] = track
-        if len(self._tracks) > _MOST_SSRCS:
-            del self._tracks[next(iter(self._tracks))]
-        return track
+    def _sender(self, ssrc: int) -> _Sender:
+        sender = self._senders.pop(ssrc, None) or _Sender(self._formats, self._new_marker)
+        self._senders[ssrc] = sender
+        if len(self._senders) > _MOST_SSRCS:
+            del self._senders[next(iter(self._senders))]
+        return sender
 
-    def _marked(self, datagram: bytes, track: _Track, run: _Run, span: range) -> bytes:
+    def _marked(self, datagram: bytes, sender: _Sender, run: _Run, span: range) -> bytes:
         samples, where = run.take(span), wire.payload_span(datagram)
-        if track.doubt:
-            self._left_unmarked(track, diagnosis.malformed(run.codec))
+        if sender.doubt:
+            self._left_unmarked(sender, diagnosis.malformed(run.codec))
             return datagram
         try:
             payload = run.codec.encode(samples, datagram[where])
         except CodecError as error:
-            self._left_unmarked(track, str(error))
+            self._left_unmarked(sender, str(error))
             return datagram
         self.counts.marked += 1
-        track.unmarked_run = 0
+        sender.unmarked_run = 0
         return datagram[: where.start] + payload + datagram[where.stop :]
 
-    def _left_unmarked(self, track: _Track, cause: str) -> None:
+    def _left_unmarked(self, sender: _Sender, cause: str) -> None:
         self.counts.unmarked += 1
-        track.unmarked_run += 1
-        if track.unmarked_run == _WARN_AFTER and not self._warned:
+        sender.unmarked_run += 1
+        if sender.unmarked_run == _WARN_AFTER and not self._warned:
             log.warning("audio is going on UNMARKED: %s", cause)
             self._warned = True

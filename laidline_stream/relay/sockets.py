@@ -1,24 +1,24 @@
 """The relay's sockets and timers."""
 
 import asyncio
-import contextlib
 import ipaddress
 import logging
 import math
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from laidline_stream.base.addresses import address
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import CarrierChoice, Weights
+from laidline_stream.marking.warmup import warm_marking
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
 from laidline_stream.payload.keys import Key
-from laidline_stream.reading.warmup import warm_marking
 from laidline_stream.relay.marking import RelayCounts, RtpMarker
 from laidline_stream.rtp import RtpOptions
-from laidline_stream.rtp.demux import EVICTABLE_SECONDS, address
+from laidline_stream.rtp.demux import EVICTABLE_SECONDS
 
 Address = tuple[Any, ...]
 
@@ -28,13 +28,6 @@ IDLE_SECONDS = 300.0  # long, because a leg that is forgotten comes back from an
 _MOST_READS = 32  # in one turn of the event loop, so that packets still leave on time
 
 log = logging.getLogger(__name__)
-
-
-def _received(sock: socket.socket) -> Iterator[tuple[bytes, Address]]:
-    # Besides "nothing more", a connected socket reports that the far end is not listening yet.
-    with contextlib.suppress(OSError):
-        for _ in range(_MOST_READS):
-            yield sock.recvfrom(udp.LARGEST_DATAGRAM)
 
 
 class _Leg:
@@ -74,7 +67,7 @@ class _Leg:
         self._send_due(self._loop.time())
 
     def _read_replies(self) -> None:
-        for datagram, _ in _received(self._outward):
+        for datagram, _ in udp.receive(self._outward, _MOST_READS):
             self.heard_at = self._loop.time()
             self._send(self._reply, datagram)
 
@@ -167,7 +160,7 @@ class RtpRelay:
             )
 
     def _read(self, offset: int) -> None:
-        for datagram, sender in _received(self._sockets[offset]):
+        for datagram, sender in udp.receive(self._sockets[offset], _MOST_READS):
             if leg := self._legs[offset].get(sender) or self._open_leg(offset, sender):
                 leg.feed(datagram)
             else:

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from laidline_codecs.rtp_payloads import PayloadFormat
+from laidline_stream.base.addresses import address
+from laidline_stream.reading.inlet import OpenStream
 from laidline_stream.rtp import packet as wire
 from laidline_stream.rtp.counts import RtpCounts
 from laidline_stream.rtp.options import RtpOptions
 from laidline_stream.rtp.stream import RtpStream
-
-if TYPE_CHECKING:
-    from laidline_stream.streams import OpenStream
 
 Flow = tuple[Hashable, ...]  # starts with the sender's host, as a socket address does
 Key = tuple[Flow, int]  # and the SSRC
@@ -59,10 +58,6 @@ class _Candidate:
 def _are_neighbours(one: _Heard, other: _Heard) -> bool:
     step = wire.sequence_step(one.packet.sequence, other.packet.sequence)
     return abs(step) in _NEIGHBOURS and one.packet.payload_type == other.packet.payload_type
-
-
-def address(host: Hashable, port: Hashable) -> str:
-    return f"[{host}]:{port}" if ":" in str(host) else f"{host}:{port}"
 
 
 class RtpDemux:

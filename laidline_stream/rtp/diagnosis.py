@@ -2,15 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from laidline_codecs import amr
 from laidline_codecs.rtp_payloads import PayloadCodec
 from laidline_codecs.rtp_payloads.amr import packing
 
-RANDOM_SAMPLE_BYTES = 4096
-
-_LINEAR_RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000)
 _SRTP = "encrypted (SRTP)"
 
 
@@ -38,23 +33,12 @@ def misfit(codec: PayloadCodec, step: int, ticks: int) -> str | None:
     )
 
 
-def wrong_pace(codec: PayloadCodec, ticks_per_second: float, packet_ticks: int) -> str | None:
-    """Linear audio fits its timestamps at any rate, so only the pace shows a wrong one."""
-    for rate in _LINEAR_RATES:
-        # Audio may come faster than real time, so a higher rate needs 20 ms packets to show too.
-        suspect = rate < 0.9 * codec.clock_rate or codec.clock_rate < rate == 50 * packet_ticks
-        if suspect and abs(ticks_per_second / rate - 1) < 0.03:
-            return (
-                f"declared as {codec.format}, but it arrives at {rate} samples a second: "
-                f"name it L16/{rate} with --payload-type"
-            )
-    return None
+def wrong_rate(codec: PayloadCodec, rate: int) -> str:
+    return (
+        f"declared as {codec.format}, but it arrives at {rate} samples a second: "
+        f"name it L16/{rate} with --payload-type"
+    )
 
 
-def random_bytes(codec: PayloadCodec, data: bytes) -> str | None:
-    """G.722 and G.729 decode any bytes to something, but their real bytes are far from uniform."""
-    counts = np.bincount(np.frombuffer(data, np.uint8), minlength=256)
-    chi_square = 256 * counts.var() / counts.mean()
-    if chi_square < 370:  # 255 degrees of freedom: five standard deviations above chance
-        return f"the {codec.format} packets hold random bytes: they are {_SRTP}"
-    return None
+def random_bytes(codec: PayloadCodec) -> str:
+    return f"the {codec.format} packets hold random bytes: they are {_SRTP}"

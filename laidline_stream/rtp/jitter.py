@@ -6,9 +6,9 @@ hole wait.
 
 import math
 from collections import deque
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from laidline_stream.reading.timeline import Gap
 from laidline_stream.rtp.counts import RtpCounts
 from laidline_stream.rtp.packet import sequence_step, timestamp_step
 
@@ -23,12 +23,6 @@ SLACK_SECONDS = 0.004  # timestamps read off a wall clock, or rounded, wander th
 _PAUSE_SECONDS = 5.0  # a pause up to this long is believed without the arrival times' support
 _JITTER_SECONDS = 0.2  # a shorter delay in arrival is no evidence of a pause
 _MISFIT_PACKETS = 12
-
-
-@dataclass(frozen=True, slots=True)
-class Gap:
-    seconds: float
-    cause: Literal["lost", "dropped", "silence"]  # the network's, ours, or the sender's choice
 
 
 class _Packet[T](NamedTuple):

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import Unpack
 
 from laidline_stream.base.events import Event
-from laidline_stream.live.pipeline import ReadingOptions
 from laidline_stream.payload.keys import Key
 from laidline_stream.reading.warmup import warm_reading
 from laidline_stream.rtp.counts import RtpCounts
 from laidline_stream.rtp.demux import Flow, RtpDemux
+from laidline_stream.rtp.driver import score_ready
 from laidline_stream.rtp.options import RtpOptions
-from laidline_stream.streams import StreamSet
+from laidline_stream.streams import ReadingOptions, StreamSet
 
 _MAX_STREAMS = 64
 # Decoding and scoring cost less in runs. The count serves callers whose clock stands still.
@@ -79,19 +79,14 @@ class RtpReader:
         """Read what is still waiting. Call it from a timer to hear promptly when packets stop."""
         self._round_at = time.monotonic() if now is None else now
         self._waiting = 0
-        events: list[Event] = []
-        while self._demux.deliver(self._round_at):
-            events += self._streams.score()
-        return events + self._streams.score()
+        return list(score_ready(self._demux, self._streams, self._round_at))
 
     def close(self) -> list[Event]:
         """The remaining events, with a summary for every stream, or one for a call with none."""
         if self._closed:
             return []
         self._closed = True
-        events: list[Event] = []
-        while self._demux.close():
-            events += self._streams.score()
+        events = list(score_ready(self._demux, self._streams, None))
         if not self._demux.opened:
             inlet = self._streams.open("rtp", self._call_id)
             if self.counts.faults():

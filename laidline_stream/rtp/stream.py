@@ -2,29 +2,33 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING
 
 from laidline_codecs import CodecError
 from laidline_codecs.base import Samples, joined
 from laidline_codecs.rtp_payloads import PayloadCodec, PayloadFormat
-from laidline_stream.audio.plausibility import Plausibility
+from laidline_stream.audio.format_checks import (
+    RANDOM_SAMPLE_BYTES,
+    Pace,
+    Plausibility,
+    is_random,
+    too_many_bad,
+)
+from laidline_stream.reading.inlet import Inlet
+from laidline_stream.reading.timeline import Gap
 from laidline_stream.rtp import diagnosis
 from laidline_stream.rtp.counts import RtpCounts
-from laidline_stream.rtp.jitter import Gap, JitterBuffer
+from laidline_stream.rtp.jitter import JitterBuffer
 from laidline_stream.rtp.payload_types import PayloadTypes
 
-if TYPE_CHECKING:
-    from laidline_stream.streams import Inlet
-
-Audio = tuple[PayloadCodec, bytes, int]  # the last is the payload's length in ticks
+type Coded = tuple[PayloadCodec, bytes, int]  # the last is the payload's length in ticks
 
 PENDING_SECONDS = 8.0  # decoded audio we let wait for scoring; a burst waits here, still coded
 
-_BAD_RUN = 10  # unreadable packets in a row, or the share below of all, make a stream undecodable
-_BAD_SHARE = 0.1
+_BAD_RUN = 10  # unreadable packets in a row make a stream undecodable
 _KEPT_BAD_BYTES = 2048  # of each, to guess its format by
 _PACKET_OVERHEAD_BYTES = 150
 _PACE_SECONDS = 2.0
+_LINEAR_RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000)
 
 
 class RtpStream:
@@ -32,7 +36,7 @@ class RtpStream:
         self, inlet: Inlet, formats: Mapping[int, PayloadFormat], counts: RtpCounts
     ) -> None:
         self.inlet = inlet
-        self.jitter: JitterBuffer[Audio] = JitterBuffer(counts=counts)
+        self.jitter: JitterBuffer[Coded] = JitterBuffer(counts=counts)
         # Kept by the demultiplexer.
         self.key: tuple[tuple[Hashable, ...], int] = ((), 0)  # source and SSRC
         self.last_datagram = 0  # an ordinal, since arrival times may tie
@@ -49,7 +53,7 @@ class RtpStream:
         self._bad_cause: str | None = None
         self._cause: str | None = None
         self._sample: bytes | None = b""  # the first payloads, until they have been judged
-        self._paced: tuple[float, int] | None = None  # since when, and the ticks received since
+        self._pace: Pace | None = None
 
     def push(
         self, payload_type: int, sequence: int, timestamp: int, payload: bytes, arrival: float
@@ -80,7 +84,7 @@ class RtpStream:
             item = ready.popleft()
             if isinstance(item, Gap):
                 self.inlet.gap(item.seconds, item.cause)
-                self._paced = None
+                self._pace = None
                 continue
             codec, payload, ticks = item
             payloads, most = [payload], room * codec.clock_rate
@@ -113,7 +117,7 @@ class RtpStream:
             self.inlet.undecodable(cause)
 
     def close(self) -> None:
-        if self._bad > _BAD_SHARE * (self._good + self._bad) and (self._bad > 2 or not self._good):
+        if too_many_bad(self._bad, self._good):
             self.undecodable(self._bad_cause)
         self.inlet.close()
 
@@ -150,8 +154,9 @@ class RtpStream:
             self._check_pace(codec, ticks, codec.ticks(payloads[0]))
         elif self._sample is not None and encoding in ("G722", "G729"):
             self._sample += b"".join(payloads)
-            if len(self._sample) >= diagnosis.RANDOM_SAMPLE_BYTES:
-                self.undecodable(diagnosis.random_bytes(codec, self._sample))
+            if len(self._sample) >= RANDOM_SAMPLE_BYTES:
+                if is_random(self._sample):
+                    self.undecodable(diagnosis.random_bytes(codec))
                 self._sample = None
         decoded: list[Samples] = []
         # Only decoding shows a bad Opus packet, and it must not take its neighbours with it.
@@ -174,10 +179,9 @@ class RtpStream:
             self.inlet.write(pcm, codec.sample_rate)
 
     def _check_pace(self, codec: PayloadCodec, ticks: int, packet_ticks: int) -> None:
-        since, total = self._paced or (self.heard_at, -ticks)
-        self._paced = (since, total + ticks)
-        if self.heard_at - since > _PACE_SECONDS:
-            self._paced = (self.heard_at, 0)
-            pace = (total + ticks) / (self.heard_at - since)
-            if not self.jitter.ready:  # with a backlog, the pace is ours and not the sender's
-                self.undecodable(diagnosis.wrong_pace(codec, pace, packet_ticks))
+        """Linear audio fits its timestamps at any rate."""
+        clock = codec.clock_rate
+        self._pace = self._pace or Pace((rate / clock for rate in _LINEAR_RATES), _PACE_SECONDS)
+        ratio = self._pace.feed(self.heard_at, ticks / clock, packet_ticks / clock)
+        if ratio and not self.jitter.ready:  # with a backlog, the pace is ours, not the sender's
+            self.undecodable(diagnosis.wrong_rate(codec, round(ratio * clock)))

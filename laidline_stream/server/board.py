@@ -9,7 +9,7 @@ from itertools import chain, count
 from typing import Any
 
 from laidline_stream.base.events import Event, Lost, Payload, Presence, Summary
-from laidline_stream.streams import Inlet
+from laidline_stream.reading.inlet import Inlet
 
 ENDED_STREAMS = 2000
 
@@ -39,7 +39,10 @@ class Entry:
         }
         if self.summary:
             return {**status, "t": self.summary.t, "speech_seconds": self.summary.speech_seconds}
-        progress = self.inlet.progress._asdict() if self.inlet else {"t": self.events[-1].t}
+        if not self.inlet:
+            return {**status, "t": self.events[-1].t}
+        found = self.inlet.findings
+        progress = {"t": found.t, "speech_seconds": found.speech_seconds, "score": found.score}
         return status | {name: round(float(value), 3) for name, value in progress.items()}
 
 

@@ -8,16 +8,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Unpack
 
+from laidline_stream.base.errors import failure_cause
 from laidline_stream.base.events import Event, Summary
-from laidline_stream.live.pipeline import Pipeline, ReadingOptions
-from laidline_stream.live.workers import Workers
+from laidline_stream.live.pipeline import Pipeline
+from laidline_stream.live.workers import ScoringProcesses
 from laidline_stream.payload.keys import Key
+from laidline_stream.reading.inlet import Backlog, Inlet
 from laidline_stream.server.board import Board, Entry
 from laidline_stream.server.feed import Feed
-from laidline_stream.server.gateways.naps import Naps
 from laidline_stream.server.metrics import Metrics
+from laidline_stream.server.naps import Naps
 from laidline_stream.server.settings import Settings
-from laidline_stream.streams import Inlet
+from laidline_stream.streams import ReadingOptions, StreamSet
 
 MAX_ID_CHARS = 256
 
@@ -47,12 +49,36 @@ class Call:
         self.ended_by: str | None = None  # set if we ended it
         self.released = asyncio.Event()
         self._deadline = deadline
+        self._inlets: list[Inlet] = []
 
     def stream_name(self, stream_id: str | None = None) -> str:
         return f"{self.route}/{stream_id or self.call_id or secrets.token_hex(4)}"
 
     def open(self, stream: str, call_id: str | None = None) -> Inlet:
-        return self.hub.open_listed(self.route, stream, call_id or self.call_id)
+        self._inlets = [inlet for inlet in self._inlets if not inlet.closed]
+        self._inlets.append(self.hub.open(self.route, stream, call_id or self.call_id))
+        return self._inlets[-1]
+
+    def on_tick(self, callback: Callable[[], object]) -> Callable[[], None]:
+        """As the pipeline's, but a fault in `callback` ends this call alone."""
+
+        def guarded() -> None:
+            try:
+                callback()
+            except Exception as error:
+                self.fail(error)
+
+        return self.hub.pipeline.on_tick(guarded)
+
+    async def room(self, inlet: Inlet) -> None:
+        await self.hub.pipeline.room(inlet)
+
+    def fail(self, error: Exception) -> None:
+        if not self.ended_by:
+            cause = failure_cause(error, self.stream_name())
+            for inlet in self._inlets:
+                inlet.fail(cause)
+            self.end(cause)
 
     def end(self, why: str) -> None:
         """Interrupt the `async with hub.call()` block, which then ends without an error."""
@@ -61,15 +87,28 @@ class Call:
             self._deadline.reschedule(0)
 
 
-class Hub(Pipeline):
+class SharedPort:
+    """The intake of the RTP port that needs no registration."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self.on_tick, self.room = hub.pipeline.on_tick, hub.pipeline.room
+
+    def open(self, stream: str, call_id: str | None = None) -> Inlet:
+        return self._hub.open_lone(stream)
+
+
+class Hub:
     def __init__(
         self, settings: Settings, keys: Iterable[Key], **options: Unpack[ReadingOptions]
     ) -> None:
-        super().__init__(keys, **options)
+        self.workers = ScoringProcesses(settings.workers)
+        scoring = self.workers if settings.workers else None
+        self.pipeline = Pipeline(keys, scoring=scoring, **options)
         self.settings = settings
-        self.metrics = Metrics()
+        self.metrics = Metrics(self.workers)
         self.board = Board()
-        self.naps = Naps(self)
+        self.naps = Naps(self.pipeline)
         self.feed = Feed(self.metrics.unsent.inc)
         self.sinks: list[Callable[[Event], object]] = [self.metrics.count, self.feed.publish]
         self.calls: set[Call] = set()
@@ -77,12 +116,13 @@ class Hub(Pipeline):
         self._lone_streams: set[str] = set()  # on the shared RTP port, where each is a call
         self._lives: set[asyncio.Task[None]] = set()
         self._warned_at: dict[str, float] = {}
-        self.workers = Workers(self, settings.workers, options, self.metrics)
-        if settings.workers:
-            self._scorer = self.workers
         self.metrics.active.set_function(lambda: self.active)
-        self.metrics.backlog.set_function(lambda: max(self.streams.pending_seconds, 0))
+        self.metrics.backlog.set_function(lambda: max(self.streams.backlog.seconds, 0))
         self.metrics.keys.set_function(lambda: len(self.streams.keyring))
+
+    @property
+    def streams(self) -> StreamSet:
+        return self.pipeline.streams
 
     @property
     def active(self) -> int:
@@ -145,22 +185,20 @@ class Hub(Pipeline):
         task.add_done_callback(self._lives.discard)
         return await asyncio.shield(reply)
 
-    def open_listed(self, route: str, stream: str, call_id: str | None) -> Inlet:
-        inlet = super().open(self.board.unused_name(stream), call_id)
+    def open(self, route: str, stream: str, call_id: str | None) -> Inlet:
+        inlet = self.pipeline.open(self.board.unused_name(stream), call_id)
+        inlet.on_event = self.publish
         self.board.add(Entry(inlet.stream, route, call_id, inlet))
         return inlet
 
-    def open(self, stream: str, call_id: str | None = None) -> Inlet:
-        """How a `Source` opens streams. Those of no call come from the shared RTP port."""
-        if call_id is not None:
-            route = "whip" if stream.startswith("whip/") else "rtp"
-            return self.open_listed(route, stream, call_id)
+    def open_lone(self, stream: str) -> Inlet:
+        """A stream on the shared RTP port is a call by itself."""
         try:
             self._admit("rtp")
         except Refused:  # RTP has no way to say no, so its audio goes nowhere
-            (unheard := Inlet(self.streams, stream, None)).close()
+            (unheard := Inlet(-1, stream, None, Backlog())).close()
             return unheard
-        inlet = self.open_listed("rtp", stream, None)
+        inlet = self.open("rtp", stream, None)
         self._lone_streams.add(inlet.stream)
         return inlet
 

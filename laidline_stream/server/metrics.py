@@ -1,12 +1,27 @@
 """Prometheus metrics. No label holds anything that a caller chose."""
 
+from collections.abc import Iterator
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
 
 from laidline_stream.base.events import Event, Summary
+from laidline_stream.live.workers import ScoringProcesses
+
+
+class _WorkerTotals(Collector):
+    def __init__(self, workers: ScoringProcesses) -> None:
+        self._workers = workers
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        deaths, cpu = self._workers.deaths, self._workers.cpu_seconds
+        yield CounterMetricFamily("laidline_worker_deaths", "Workers that died or hung", deaths)
+        yield CounterMetricFamily("laidline_worker_cpu_seconds", "All workers' CPU time", cpu)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, workers: ScoringProcesses) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -19,9 +34,8 @@ class Metrics:
         self.active = gauge("active_calls", "Calls in progress")
         self.backlog = gauge("backlog_seconds", "Audio waiting to be scored")
         self.keys = gauge("keys", "Keys held")
-        self.workers = gauge("workers", "Worker processes ready to score")
-        self.worker_deaths = counter("worker_deaths", "Workers that died or hung")
-        self.worker_cpu = counter("worker_cpu_seconds", "CPU time of all workers' scoring")
+        gauge("workers", "Worker processes ready to score").set_function(lambda: len(workers.ready))
+        registry.register(_WorkerTotals(workers))
         self.calls = counter("calls", "Calls accepted", "route")
         self.refused = counter("refused", "Calls and requests refused", "reason")
         self.malformed = counter("malformed_messages", "Messages that could not be read", "route")

@@ -9,12 +9,11 @@ from typing import Self, Unpack
 
 from aiohttp import web
 
+from laidline_stream.base.addresses import address
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.live.pipeline import ReadingOptions
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
 from laidline_stream.payload.keys import Key, Keyring
-from laidline_stream.rtp.demux import address
 from laidline_stream.server.access import is_loopback
 from laidline_stream.server.app import build_app
 from laidline_stream.server.gateways.audiosocket import AudioSocket
@@ -23,6 +22,7 @@ from laidline_stream.server.routes.registration import run_counted
 from laidline_stream.server.settings import Address, Settings
 from laidline_stream.server.webhooks import Webhook
 from laidline_stream.sources.rtp import RtpSource
+from laidline_stream.streams import ReadingOptions
 
 _BACKLOG = 1024
 _LAST_READS_SECONDS = 0.2  # for audio that is already on its way when we stop
@@ -70,9 +70,7 @@ class Server:
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             stack.callback(hub.feed.close)
-            await hub.__aenter__()
-            self.publishing = asyncio.create_task(self._publish())
-            stack.push_async_callback(self._close_pipeline)
+            await stack.enter_async_context(hub.pipeline)
             stack.callback(asyncio.create_task(hub.end_idle_calls()).cancel)
             await self._listen(runner, stack)
             stack.push_async_callback(self._end_calls)
@@ -128,18 +126,10 @@ class Server:
             stack.push_async_callback(asyncio.wait, [asyncio.create_task(run_counted(source, hub))])
             stack.callback(source.stop)
 
-    async def _publish(self) -> None:
-        async for event in self.hub:
-            self.hub.publish(event)
-
     async def _end_calls(self) -> None:
         await asyncio.sleep(_LAST_READS_SECONDS)
         self.hub.draining = True
         await self.hub.end_calls(self.hub.calls, "the server is shutting down")
-
-    async def _close_pipeline(self) -> None:
-        await self.hub.close()
-        await self.publishing
 
 
 async def _bound[T](starting: Awaitable[T], where: Address) -> T:

@@ -1,25 +1,14 @@
 """Where live audio comes from. Each source feeds a `Pipeline` until its input ends."""
 
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
+from laidline_stream.base.addresses import parse_address
 from laidline_stream.base.errors import LaidlineError
 
 if TYPE_CHECKING:
     from laidline_stream.sources.mic import MicSource
     from laidline_stream.sources.rtp import RtpSource
     from laidline_stream.sources.stdin import StdinSource
-
-
-def parse_address(text: str) -> tuple[str, int]:
-    """Read HOST:PORT or [IPV6]:PORT. Without a host, it is loopback."""
-    try:
-        url = urlsplit(f"//:{text}" if text.isdecimal() else f"//{text}")
-        if url.port is not None and url.path in ("", "/") and not url.query:
-            return url.hostname or "127.0.0.1", url.port
-    except ValueError:
-        pass
-    raise LaidlineError(f"expected HOST:PORT, with a port from 0 to 65535; got {text!r}")
 
 
 def source_kind(text: str) -> str:

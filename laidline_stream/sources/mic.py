@@ -11,7 +11,7 @@ from laidline_stream.sources.portaudio import Binding, Device, load_binding
 from laidline_stream.sources.wire import WireDecoder, WireFormat, open_channels
 
 if TYPE_CHECKING:
-    from laidline_stream.live.pipeline import Pipeline
+    from laidline_stream.live.pipeline import Intake
 
 BLOCK_SECONDS = 0.02
 
@@ -68,7 +68,7 @@ class MicSource:
         else:
             self._dropped += BLOCK_SECONDS
 
-    async def run(self, pipeline: Pipeline) -> None:
+    async def run(self, pipeline: Intake) -> None:
         wire, name = self._wire, self.device.name
         frames = round(BLOCK_SECONDS * wire.sample_rate)
 

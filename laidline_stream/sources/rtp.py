@@ -16,7 +16,7 @@ from laidline_stream.rtp.demux import MAX_STREAMS
 from laidline_stream.rtp.stream import PENDING_SECONDS
 
 if TYPE_CHECKING:
-    from laidline_stream.live.pipeline import Pipeline
+    from laidline_stream.live.pipeline import Intake
 
 IDLE_SECONDS = 30.0
 
@@ -26,7 +26,7 @@ _CLOSING_TURNS = 16
 log = logging.getLogger(__name__)
 
 
-async def end_streams(demux: RtpDemux, pipeline: Pipeline) -> None:
+async def end_streams(demux: RtpDemux, pipeline: Intake) -> None:
     """Close `demux`, waiting for scoring to take its backlog."""
     while demux.close():
         await pipeline.room(inlet := demux.streams[0].inlet)
@@ -83,7 +83,7 @@ class RtpSource:
         while self._sockets:
             self._sockets.pop().close()
 
-    async def run(self, pipeline: Pipeline) -> None:
+    async def run(self, pipeline: Intake) -> None:
         _, port = await self.bind()
         demux = RtpDemux(
             pipeline.open,
@@ -107,18 +107,14 @@ class RtpSource:
             await self._finish(demux, pipeline)
 
     def _drain(self, sock: socket.socket, demux: RtpDemux) -> int:
-        receive, feed, allows = sock.recvfrom, demux.feed, self._allow.allows
-        size, now = udp.LARGEST_DATAGRAM, time.monotonic()
-        for count in range(_MOST_READS):
-            try:
-                datagram, sender = receive(size)
-            except BlockingIOError:
-                return count
+        received, now = udp.receive(sock, _MOST_READS), time.monotonic()
+        feed, allows = demux.feed, self._allow.allows
+        for datagram, sender in received:
             if allows(sender[0]):
                 feed(datagram, now, sender)
             else:
                 self._refuse(sender[0])
-        return _MOST_READS
+        return len(received)
 
     def _refuse(self, host: str) -> None:
         if not self._strangers:
@@ -145,7 +141,7 @@ class RtpSource:
                 log.warning("the UDP receive buffer overflowed; raise sysctl net.core.rmem_max")
             demux.overflowed(dropped, time.monotonic())
 
-    async def _finish(self, demux: RtpDemux, pipeline: Pipeline) -> None:
+    async def _finish(self, demux: RtpDemux, pipeline: Intake) -> None:
         for _ in range(_CLOSING_TURNS):
             self._note_overflow(demux)
             if self._drain(self._sockets[0], demux) < _MOST_READS:

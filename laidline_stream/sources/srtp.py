@@ -55,12 +55,8 @@ class DirectReads:
             self.poll()
 
     def _drain(self, sock: socket.socket, protocol: Any) -> int:
-        now = time.monotonic()
-        for count in range(_MOST_READS):
-            try:
-                datagram, sender = sock.recvfrom(udp.LARGEST_DATAGRAM)
-            except OSError:
-                return count
+        received, now = udp.receive(sock, _MOST_READS), time.monotonic()
+        for datagram, sender in received:
             if datagram[8:12] in self._ssrcs and not is_control(datagram):
                 try:
                     plain = self._unprotect(datagram)  # which proves the sender
@@ -69,4 +65,4 @@ class DirectReads:
                 self._feed(plain, now)
             elif datagram and not protocol.transport.is_closing():
                 protocol.datagram_received(datagram, sender)
-        return _MOST_READS
+        return len(received)

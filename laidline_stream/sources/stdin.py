@@ -9,7 +9,7 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.sources.wire import WireDecoder, WireFormat, open_channels
 
 if TYPE_CHECKING:
-    from laidline_stream.live.pipeline import Pipeline
+    from laidline_stream.live.pipeline import Intake
 
 ENCODINGS = ("s16le", "s16be", "ulaw", "alaw")
 
@@ -38,7 +38,7 @@ class StdinSource:
         self._fd = fd
         self._unread = b""
 
-    async def run(self, pipeline: Pipeline) -> None:
+    async def run(self, pipeline: Intake) -> None:
         wire = await self._format()
         inlets = open_channels(pipeline.open, "stdin", wire.channels)
         decoder = WireDecoder(wire, inlets)

@@ -18,7 +18,7 @@ from laidline_stream.sources.rtp import end_streams
 from laidline_stream.sources.srtp import DirectReads
 
 if TYPE_CHECKING:
-    from laidline_stream.live.pipeline import Pipeline
+    from laidline_stream.live.pipeline import Intake
 
 _SLACK_SECONDS = 0.008  # less than the shortest packet that browsers send
 _LEAP_SECONDS = 5.0  # how far timestamps may run ahead of the clock and still be believed
@@ -54,7 +54,7 @@ class TrackSource:
         self._shape: tuple[int, str, str] | None = None
         self._heard_at = 0.0
 
-    async def run(self, pipeline: Pipeline) -> None:
+    async def run(self, pipeline: Intake) -> None:
         inlet = pipeline.open(self._stream, self._call_id)
         try:
             while True:
@@ -110,7 +110,7 @@ class ReceiverSource:
         self._alone = alone
         self._identity = Identity(stream, call_id, RtpOptions(sdp).formats())
 
-    async def run(self, pipeline: Pipeline) -> None:
+    async def run(self, pipeline: Intake) -> None:
         """Runs until it is cancelled."""
         demux = RtpDemux(pipeline.open, identify=lambda *_: self._identity, max_streams=_MOST_SSRCS)
 

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laidline_codecs.rtp_payloads import open_payload_codec, parse_format
-from laidline_stream.audio.byte_checks import ByteOrder, SampleWidth
+from laidline_stream.audio.format_checks import ByteOrder, Plausibility, SampleWidth
 from laidline_stream.audio.pcm import checked_rate
-from laidline_stream.audio.plausibility import Plausibility
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.streams import Inlet, OpenStream
+from laidline_stream.reading.inlet import Inlet, OpenStream
 
 MAX_CHANNELS = 32
 EITHER_ORDER = "S16"  # 16-bit PCM from a sender that does not document its byte order

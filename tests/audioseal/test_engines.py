@@ -4,7 +4,7 @@ import torch
 
 from laidline_stream import LaidlineError
 from laidline_stream.carriers.audioseal.carrier import AudioSeal
-from laidline_stream.carriers.audioseal.engine import cuda_obstacle, open_engine
+from laidline_stream.carriers.audioseal.devices import cuda_obstacle, open_engine
 from laidline_stream.carriers.audioseal.scorer import Window
 from laidline_stream.carriers.audioseal.torch_engine import TorchEngine
 from support import detect, mark, speech

@@ -11,7 +11,7 @@ import torch
 
 from laidline_stream import LaidlineError, Marker
 from laidline_stream.audiofile import write_audio
-from laidline_stream.carriers import audioseal, reading_carriers
+from laidline_stream.carriers import Models, audioseal
 from laidline_stream.carriers.audioseal import weights
 from laidline_stream.carriers.audioseal.scorer import Window
 from support import KEY, detect, run_cli, speech
@@ -105,7 +105,7 @@ def test_a_file_cut_short_is_refused(tmp_path, standin_folder, kept):
 def test_reading_needs_only_the_detector(tmp_path, standin_folder):
     assert not audioseal.available(tmp_path)
     shutil.copy(standin_folder / "detector_base.pth", tmp_path)
-    assert [c.name for c in reading_carriers(weights=tmp_path)] == ["ripple", "audioseal"]
+    assert [c.name for c in Models(weights=tmp_path).for_reading()] == ["ripple", "audioseal"]
     with pytest.raises(LaidlineError, match=r"has no generator_base\.pth\. Save https://"):
         Marker(KEY, 1, 16000, carrier="audioseal", weights=tmp_path)
 
@@ -131,7 +131,7 @@ def test_a_download_is_pinned_checked_and_then_found(empty_caches, standin_folde
         return shutil.copy(standin_folder / name, empty_caches / SNAPSHOT)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    assert [carrier.name for carrier in reading_carriers()] == ["ripple"]
+    assert [carrier.name for carrier in Models().for_reading()] == ["ripple"]
     assert not asked
     with pytest.raises(LaidlineError, match="not the published 8a78e8a8"):
         audioseal.load(None, "cpu")

@@ -3,7 +3,8 @@ import threading
 
 import pytest
 
-from laidline_stream import Pipeline, listen, streams
+from laidline_stream import Pipeline, listen
+from laidline_stream.reading import inlet as inlets
 from laidline_stream.streams import StreamSet
 from support import KEY, detect, mark, speech
 
@@ -60,10 +61,42 @@ async def test_a_failing_source_still_gets_its_summaries_first():
     assert [event.event for event in events] == ["summary"]
 
 
-async def test_a_fault_in_scoring_reaches_the_consumer():
-    with pytest.raises(ZeroDivisionError):
-        async for _ in listen(Calls({"a": speech(8000, 20)}), trace=lambda *_: 1 / 0):
-            pass
+async def test_a_fault_in_scoring_ends_that_stream_alone():
+    calls = {"bad": speech(8000, 6), "good": mark(speech(8000, 6))}
+    events = listen(Calls(calls), [KEY], trace=lambda stream, *_: 1 / (stream == "good"))
+    ends = {event.stream: event async for event in events}
+    assert (ends["bad"].verdict, ends["bad"].cause) == (
+        "undecodable",
+        "reading failed (ZeroDivisionError)",
+    )
+    assert (ends["good"].id, ends["good"].t) == (77, 6)
+
+
+def flip_rates(inlet):
+    for n in range(80_000):
+        inlet.write(bytes(2), (96_000, 192_000)[n % 2])
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (flip_rates, "sample rate changes"),
+        (lambda inlet: inlet.gap(float("nan"), "lost"), "finite"),
+        (lambda inlet: inlet.gap(float("inf"), "silence"), "finite"),
+        (lambda inlet: inlet.gap(1e308, "silence"), "OverflowError"),
+    ],
+)
+async def test_bad_input_ends_that_stream_alone(harm, cause):
+    async with Pipeline([KEY], carrier="ripple") as pipeline:
+        bad, good = pipeline.open("call"), pipeline.open("call", "good")
+        for inlet in (bad, good):
+            inlet.write(speech(8000, 2), 8000)
+        harm(bad)
+        good.write(mark(speech(8000, 4)), 8000)
+    ends = {event.call_id: event async for event in pipeline}
+    assert ends[None].verdict == "undecodable" and cause in ends[None].cause
+    assert (ends["good"].id, ends["good"].t) == (77, 6)
+    assert pipeline.streams.backlog.seconds == pytest.approx(0, abs=1e-6)
 
 
 async def test_leaving_early_stops_the_source():
@@ -93,7 +126,7 @@ async def test_a_rate_change_mid_call_keeps_the_mark():
 
 
 def test_overflow_is_counted_and_never_reads_as_unmarked(monkeypatch):
-    monkeypatch.setattr(streams, "SHARED_BACKLOG_SECONDS", 15)
+    monkeypatch.setattr(inlets, "SHARED_BACKLOG_SECONDS", 15)
     calls = StreamSet([KEY])
     flood, modest = calls.open("flood"), calls.open("modest")
     for _ in range(40):
@@ -107,14 +140,14 @@ def test_overflow_is_counted_and_never_reads_as_unmarked(monkeypatch):
 
 
 def test_a_stream_of_gaps_neither_fills_a_round_nor_queues_without_end(monkeypatch):
-    monkeypatch.setattr(streams, "SHARED_BACKLOG_SECONDS", 20)
+    monkeypatch.setattr(inlets, "SHARED_BACKLOG_SECONDS", 20)
     calls = StreamSet([KEY], carrier="ripple")
     inlet = calls.open("gaps")
     for _ in range(1000):
         inlet.write(bytes(16), 8000)
         inlet.gap(4, "silence")
-    taken = calls.take()
-    taken.run()
-    assert taken.more and inlet.progress.t == pytest.approx(4.001)
+    portions, more = calls.take()
+    calls.note(*calls.scorer.score(portions))
+    assert more and inlet.findings.t == pytest.approx(4.001)
     (summary,) = calls.close()
     assert (summary.t, summary.dropped_seconds) == (4001, 0.994)

@@ -103,7 +103,7 @@ def capture(data):
 
 
 def new_call(tapes):
-    hub = Mock(open_listed=lambda route, stream, call_id: tapes.open(stream, call_id))
+    hub = Mock(open=lambda route, stream, call_id: tapes.open(stream, call_id))
     return Call(hub, "route", None)
 
 

@@ -123,10 +123,24 @@ async def test_an_echo_too_weak_for_a_payload_is_not_another_bot():
     assert "only while our own bot spoke" in events[0].cause
 
 
-async def test_echo_alone_is_not_a_person_either():
+@pytest.mark.parametrize(
+    ("seconds", "delay", "marked"), [(6, 0, True), (12, 0, True), (12, 4, True), (12, 0, False)]
+)
+async def test_echo_alone_is_not_a_person_either(seconds, delay, marked):
     async with connected() as call:
-        hear(call, echo_of(await say(call, voice(6))))
+        said = await say(call, voice(seconds))
+        hear(call, np.concatenate([pause(delay), echo_of(said if marked else voice(seconds))]))
         assert [event.verdict for event in await events_of(call)] == ["insufficient"]
+
+
+@pytest.mark.parametrize("past", [1.5, 2.2, 2.9])
+async def test_a_bot_that_outlasts_our_echo_is_never_unmarked(past):
+    async with connected() as call, bot(STRANGER, 5) as other:
+        line = await say(other, voice(6 + past, 2)) // 8
+        line[: 6 * RATE] += echo_of(await say(call, voice(6)), gain=0.6)[: 6 * RATE]
+        hear(call, line)
+        *_, summary = await events_of(call)
+    assert summary.verdict in ("present", "insufficient")
 
 
 @pytest.mark.parametrize(

@@ -156,12 +156,18 @@ async def test_a_failure_passes_audio_through_and_marking_resumes(monkeypatch, c
     assert call.record.marked_seconds + call.record.unmarked_seconds == pytest.approx(8, abs=0.01)
 
 
-@pytest.mark.parametrize("options", [{"weights": "no/such/folder"}, {"id": lambda issuer: 2**26}])
-async def test_a_call_that_cannot_be_marked_goes_on(options):
+@pytest.mark.parametrize(
+    ("options", "stages"),
+    [
+        ({"weights": "no/such/folder"}, ["marking", "reading"]),
+        ({"id": lambda issuer: 2**26}, ["marking"]),
+    ],
+)
+async def test_a_call_that_cannot_be_marked_goes_on(options, stages):
     records = []
     async with new_call(on_record=records.append, **options) as call:
         assert np.array_equal(await say(call, voice(1)), voice(1))
-    assert call.failures == {"marking": 1}
+    assert call.failures == dict.fromkeys(stages, 1)
     assert not records
 
 

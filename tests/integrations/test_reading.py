@@ -2,9 +2,22 @@ import asyncio
 
 import pytest
 
-from integrations.talk import OTHER_KEY, RATE, new_call, other_bot, pieces, stream_of, until, voice
-from laidline_stream import Keyring, LaidlineError, streams
+from integrations.talk import (
+    AUDIOSEAL,
+    OTHER_KEY,
+    RATE,
+    ids_in,
+    new_call,
+    other_bot,
+    pieces,
+    say,
+    stream_of,
+    until,
+    voice,
+)
+from laidline_stream import Detector, Keyring, LaidlineError
 from laidline_stream.integrations import read_verdict
+from laidline_stream.reading import lane, scorer
 from support import KEY
 
 
@@ -48,8 +61,8 @@ async def test_a_verdict_may_be_asked_again_as_the_call_goes_on():
 
 
 async def test_calls_are_scored_together_and_leave_no_task_behind(monkeypatch):
-    advance, batches, tasks = streams.advance, [], asyncio.all_tasks()
-    monkeypatch.setattr(streams, "advance", lambda s: batches.append(len(s)) or advance(s))
+    advance, batches, tasks = scorer.advance, [], asyncio.all_tasks()
+    monkeypatch.setattr(scorer, "advance", lambda s: batches.append(len(s)) or advance(s))
     calls = [new_call() for _ in range(4)]
     await asyncio.gather(*(call.start() for call in calls))
     for id, call in enumerate(calls):
@@ -78,7 +91,7 @@ async def test_a_key_added_to_a_keyring_reaches_a_call_in_progress():
 async def test_a_failure_in_scoring_is_never_read_as_unmarked(monkeypatch):
     async with new_call() as call, new_call() as quiet:
         with monkeypatch.context() as patch:
-            patch.setattr(streams, "advance", lambda _: 1 / 0)
+            patch.setattr(scorer, "advance", lambda _: 1 / 0)
             call.hear(voice(4), RATE)
             assert (await call.verdict(60)).cause == "reading failed"
         for each in (call, quiet):
@@ -92,3 +105,28 @@ async def test_mistakes_are_refused():
         new_call().hear(voice(1), RATE)
     with pytest.raises(LaidlineError, match="sample rate"):
         await read_verdict(stream_of([voice(1)]), 24, timeout=60, carrier="ripple")
+
+
+async def test_a_fault_in_one_calls_reading_spares_the_others(monkeypatch):
+    write = lane.Lane.write
+    monkeypatch.setattr(lane.Lane, "write", lambda *args: 1 / (args[2] == RATE) and write(*args))
+    async with new_call() as broken, new_call() as sound:
+        broken.hear(voice(4, rate=8000), 8000)
+        sound.hear(other_bot(4), RATE)
+        assert (await broken.verdict(60)).verdict == "undecodable"
+        assert (await sound.verdict(60)).id == 5
+    assert (broken.failures, sound.failures) == ({"reading": 1}, {})
+
+
+async def test_weights_meant_for_reading_leave_the_bot_marked():
+    async with new_call(read_carriers=None, weights=AUDIOSEAL["weights"]) as call:
+        assert ids_in(await say(call, voice(3))) == [77]
+        await call.read(stream_of([voice(1)]), RATE)
+    assert [event.carriers async for event in call.events()] == [("ripple", "audioseal")]
+    assert not call.failures
+
+
+@pytest.mark.parametrize("carrier", [None, "ripple", "audioseal", ["ripple", "audioseal"]])
+def test_a_mistyped_weights_folder_is_never_ignored(carrier, tmp_path):
+    with pytest.raises(LaidlineError, match="typo"):
+        Detector([], 8000, carrier=carrier, weights=tmp_path / "typo")

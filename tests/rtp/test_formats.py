@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from laidline_codecs import CodecError, MissingLibrary, amr, rtp_payloads
 from laidline_codecs.rtp_payloads import open_payload_codec, parse_format
 from laidline_codecs.rtp_payloads.amr import pack, packing, unpack
-from laidline_stream.audio.plausibility import NOISE, SWAPPED, WRONG_LAW, Plausibility
+from laidline_stream.audio.format_checks import NOISE, SWAPPED, WRONG_LAW, Plausibility
 from laidline_stream.rtp import payload_types
 from laidline_stream.rtp.sender import packetize
 from rtp_support import edit, encrypt, int16, play, voice

@@ -13,6 +13,7 @@ from gateways import CALL_ID, OFFER, AudioTrack, port_of, script, send, send_rtp
 from laidline_stream import Key, Presence
 from laidline_stream.audiofile import write_audio
 from laidline_stream.captures.files import read_file
+from laidline_stream.live.workers import ScoringProcesses
 from laidline_stream.server.feed import Feed
 from laidline_stream.server.metrics import Metrics
 from laidline_stream.server.routes import uploads
@@ -108,7 +109,7 @@ async def test_whip_keeps_the_packets_around_a_loss(running):
         assert (await running.http.patch(session, data="a=end-of-candidates")).status == 204
         await track.sent.wait()
         (entry,) = await running.until(lambda: running.server.hub.board.of_call(CALL_ID))
-        await running.until(lambda: entry.inlet.progress.t > 7.9)
+        await running.until(lambda: entry.inlet.findings.t > 7.9)
         assert (await running.http.delete(session)).status == 200
     (summary,) = await running.summaries()
     assert (summary.verdict, summary.call_id, summary.lost_seconds) == ("verified", CALL_ID, 0.04)
@@ -209,7 +210,7 @@ async def test_webhooks_are_signed_retried_and_in_order(receiver, start, marked)
 
 @pytest.mark.parametrize(("status", "attempts"), [(500, 3), (404, 1), (302, 1)])
 async def test_webhook_retries_are_bounded(receiver, status, attempts):
-    receiver.statuses, metrics = [status] * 9, Metrics()
+    receiver.statuses, metrics = [status] * 9, Metrics(ScoringProcesses(0))
     async with Webhook(str(receiver.make_url("/")), "hush", metrics, (0, 0)) as hook:
         hook.send(EVENT)
         async with asyncio.timeout(60):

@@ -23,8 +23,8 @@ from gateways import (
 )
 from laidline_stream.server.gateways import DIALECTS
 from laidline_stream.server.gateways.audiosocket import Frames
-from laidline_stream.server.gateways.naps import LEAST_STREAMS
 from laidline_stream.server.hub import Call, Hub
+from laidline_stream.server.naps import LEAST_STREAMS
 from laidline_stream.server.routes.websockets import MAX_MESSAGE_BYTES
 from laidline_stream.server.settings import Settings
 from laidline_stream.streams import StreamSet
@@ -192,7 +192,7 @@ async def test_audiosocket(running, marked):
 
 def offline_call(route):
     hub = Hub(Settings(), [KEY])
-    hub.streams = StreamSet([KEY], carrier="ripple")
+    hub.pipeline.streams = StreamSet([KEY], carrier="ripple")
     return Call(hub, route, None)
 
 
@@ -207,7 +207,9 @@ def test_a_wrong_rate_shows_in_the_pace(declared, sent, verdict):
         call.heard_at = 0.02 * n
         dialect.on_binary(frame)
     dialect.close(None)
-    assert call.hub.streams.close()[-1].verdict == verdict
+    call.hub.sinks.append((events := []).append)
+    call.hub.streams.close()
+    assert events[-1].verdict == verdict
 
 
 @given(st.lists(st.integers(0, 3300), max_size=12))
@@ -217,7 +219,7 @@ def test_audiosocket_frames_may_be_cut_anywhere(cuts):
     for start, end in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
         reader.feed(data[start:end])
     reader.close()
-    assert (call.call_id, call.hub.streams.pending_seconds) == (CALL_ID, pytest.approx(0.2))
+    assert (call.call_id, call.hub.streams.backlog.seconds) == (CALL_ID, pytest.approx(0.2))
 
 
 VALUES = st.sampled_from(

@@ -43,7 +43,7 @@ async def test_workers_give_the_same_events_and_outlive_a_death(start, marked, p
         status = await scored(running, name, 7.9)
         assert status["state"] == ("verified" if audio is marked else "listening")
     first, second = running.server.hub.workers.ready
-    assert (len(first.seats), len(second.seats)) == (3, 2)
+    assert (len(first.inlets), len(second.inlets)) == (3, 2)
     second.process.terminate()  # ignored, since a service manager signals every process
     first.process.kill()
     await running.until(lambda: running.metric("worker_deaths_total") == 1)

@@ -11,7 +11,7 @@ from laidline_sims.standin.models import loader, new_detector, new_generator, sa
 from laidline_stream.carriers.audioseal import weights
 from laidline_stream.carriers.audioseal.carrier import AudioSeal
 from laidline_stream.carriers.audioseal.cpu_engine import CpuEngine
-from laidline_stream.carriers.audioseal.engine import cuda_obstacle
+from laidline_stream.carriers.audioseal.devices import cuda_obstacle
 from laidline_stream.carriers.audioseal.scorer import Window
 from laidline_stream.carriers.audioseal.torch_engine import TorchEngine
 from support import speech

@@ -23,6 +23,6 @@ def available(weights: Folder = None) -> bool:
 def load(weights: Folder = None, device: str = "auto", plain_bits: bool = False) -> AudioSeal:
     """Load the checkpoints in the folder `weights`, or the published ones, fetched if need be."""
     from laidline_stream.carriers.audioseal.carrier import AudioSeal
-    from laidline_stream.carriers.audioseal.engine import open_engine
+    from laidline_stream.carriers.audioseal.devices import open_engine
 
     return AudioSeal(None if weights is None else Path(weights), open_engine(device), plain_bits)

@@ -1,15 +1,11 @@
 """The two kinds of layer that AudioSeal is made of, and the choice of what runs them."""
 
-import ctypes
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any, Protocol
 
 from laidline_stream.base.arrays import Floats
-from laidline_stream.base.errors import LaidlineError
 
 # Shaped (batch, time, channels): a NumPy array or a torch tensor, as the engine prefers.
 Signal = Any
@@ -52,34 +48,3 @@ class Engine(Protocol):
 
     def running(self) -> AbstractContextManager[object]:
         """To be held while layers run."""
-
-
-def open_engine(device: str) -> Engine:
-    if device not in ("auto", "cpu", "cuda"):
-        raise LaidlineError(f"unknown device {device!r}; choose auto, cpu or cuda")
-    if device != "cpu":
-        obstacle = cuda_obstacle()
-        if obstacle is None:
-            from laidline_stream.carriers.audioseal.torch_engine import TorchEngine
-
-            return TorchEngine("cuda")
-        if device == "cuda":
-            raise LaidlineError(f"cannot use CUDA: {obstacle}")
-    from laidline_stream.carriers.audioseal.cpu_engine import CpuEngine
-
-    return CpuEngine()
-
-
-def cuda_obstacle() -> str | None:
-    """Why CUDA cannot be used, or None. Without a driver, it spares the import of torch."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return "no NVIDIA driver is installed"
-    if find_spec("torch") is None:
-        return "PyTorch is not installed (pip install torch)"
-    import torch
-
-    if not torch.cuda.is_available():
-        return f"PyTorch {torch.__version__} sees no GPU"
-    return None

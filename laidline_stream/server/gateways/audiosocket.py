@@ -86,7 +86,7 @@ class AudioSocket:
                 writer.write(_HEADER.pack(_HANG_UP, 0))
 
     async def _read(self, reader: asyncio.StreamReader, frames: Frames, transport: Any) -> None:
-        stop_ticks = self._hub.on_tick(frames.flush)
+        stop_ticks = frames.call.on_tick(frames.flush)
         try:
             while not frames.stopped and (data := await reader.read(_READ_BYTES)):
                 frames.call.heard_at = time.monotonic()

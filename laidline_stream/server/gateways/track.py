@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from laidline_codecs import CodecError
+from laidline_stream.audio.format_checks import Pace, too_many_bad
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.reading.stream import GapCause
+from laidline_stream.reading.timeline import GapCause
 from laidline_stream.server.hub import Call
 from laidline_stream.sources.wire import WireDecoder, WireFormat, open_channels
 
 _MOST_WAITING_SECONDS = 2.0  # a burst is decoded as it comes, not kept for the next tick
-_BAD_SHARE = 0.1
 _PACE_SECONDS = 4.0
 _PACE_RATIOS = (1 / 6, 1 / 4, 1 / 3, 1 / 2, 2, 3, 4, 6)
 
@@ -23,8 +23,7 @@ class Track:
         self._waiting: list[bytes] = []
         self._waiting_seconds = 0.0
         self._good = self._bad = 0
-        self._paced_since: float | None = None
-        self._paced_seconds = 0.0
+        self._pace = Pace(_PACE_RATIOS, _PACE_SECONDS)
         self._inlets = []
         try:
             self._inlets = open_channels(call.open, name, (known := wire()).channels)
@@ -35,7 +34,8 @@ class Track:
 
     def reformat(self, wire: WireFormat) -> None:
         self.flush()
-        self.wire, self._paced_since = wire, None
+        self.wire = wire
+        self._pace.restart()
         self._decoder = WireDecoder(wire, self._inlets)
         self._byte_rate = wire.frame_bytes * wire.sample_rate  # 0 for a codec that has packets
 
@@ -47,7 +47,11 @@ class Track:
             seconds = len(payload) / self._byte_rate
             self._waiting.append(payload)
             self._waiting_seconds += seconds
-            self._check_pace(seconds)
+            if ratio := self._pace.feed(self._call.heard_at, seconds, seconds):
+                self.undecodable(
+                    f"the audio arrives at {ratio:.2g} times the pace of its declared format: "
+                    "check its sample rate, channels and encoding"
+                )
             if self._waiting_seconds > _MOST_WAITING_SECONDS:
                 self.flush()
         else:
@@ -62,7 +66,7 @@ class Track:
 
     def gap(self, seconds: float, cause: GapCause) -> None:
         self.flush()
-        self._paced_since = None
+        self._pace.restart()
         for inlet in self._inlets:
             inlet.gap(seconds, cause)
 
@@ -81,25 +85,7 @@ class Track:
 
     def close(self) -> None:
         self.flush()
-        if self._bad > _BAD_SHARE * (self._good + self._bad):
+        if too_many_bad(self._bad, self._good):
             self.undecodable(f"many messages were not valid {self._call.route} audio")
         for inlet in self._inlets:
             inlet.close()
-
-    def _check_pace(self, seconds: float) -> None:
-        """Audio at the wrong rate or channel count is still plausible. Only its pace shows."""
-        now = self._call.heard_at
-        if self._paced_since is None:
-            self._paced_since, self._paced_seconds = now, 0.0
-            return
-        self._paced_seconds += seconds
-        if now - self._paced_since < _PACE_SECONDS:
-            return
-        pace, self._paced_since = self._paced_seconds / (now - self._paced_since), None
-        for ratio in _PACE_RATIOS:
-            # A sender may be fast on purpose, so there its 20 ms messages must look long too.
-            if abs(pace / ratio - 1) < 0.03 and (ratio < 1 or round(seconds / 0.02) == ratio):
-                self.undecodable(
-                    f"the audio arrives at {ratio:.2g} times the pace of its declared format: "
-                    "check its sample rate, channels and encoding"
-                )

@@ -14,7 +14,7 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.net.allow import AllowList
 from laidline_stream.rtp import RtpCounts, RtpOptions
 from laidline_stream.server.gateways.base import parse_object
-from laidline_stream.server.hub import Call, Hub
+from laidline_stream.server.hub import Call, Hub, SharedPort
 from laidline_stream.server.routes.requests import body_text, checked_call_id, local_host
 from laidline_stream.sources.rtp import RtpSource
 
@@ -42,8 +42,8 @@ async def run_counted(source: RtpSource, hub: Hub, call: Call | None = None) -> 
                 hub.metrics.datagrams.labels("all" if kind == "datagrams" else kind).inc(more)
                 setattr(seen, kind, getattr(counts, kind))
 
-    running = asyncio.create_task(source.run(hub))
-    stop_ticks = hub.on_tick(count)
+    running = asyncio.create_task(source.run(call or SharedPort(hub)))
+    stop_ticks = hub.pipeline.on_tick(count)
     try:
         await asyncio.wait([running])
     finally:

@@ -20,7 +20,7 @@ from laidline_stream.captures.files import read_file
 from laidline_stream.server.board import Entry
 from laidline_stream.server.hub import MAX_ID_CHARS, Call, Hub
 from laidline_stream.server.routes.requests import checked_call_id
-from laidline_stream.streams import StreamSet, StreamTrace
+from laidline_stream.streams import StreamSet
 
 MAX_UPLOADS = 4  # held at once
 MAX_HOURS = 12  # of one stream; a small file can hold weeks of silence
@@ -86,7 +86,7 @@ class Uploads:
             name = await self._receive(request, file)
             file.flush()
 
-            def watch(stream: str, carrier: str, t: float, evidence: object) -> None:
+            def watch(t: float) -> None:
                 if t > MAX_HOURS * 3600 or call.ended_by or request.transport is None:
                     raise _Stop
 
@@ -123,10 +123,15 @@ class Uploads:
             raise LaidlineError(f"the upload cannot be read: {error}") from None
         return (name or "upload")[:MAX_ID_CHARS]
 
-    def _score(self, path: str, name: str, watch: StreamTrace) -> list[Event]:
+    def _score(self, path: str, name: str, watch: Callable[[float], None]) -> list[Event]:
         live = self._hub.streams
-        streams = StreamSet(live.keyring, carrier=live.carriers, trace=watch)
-        return list(read_file(path, streams, name=name, rtp=self._hub.settings.rtp_options))
+        streams = StreamSet(live.keyring, carrier=live.carriers)
+
+        def progress(_: float) -> None:
+            watch(max((inlet.findings.t for inlet in streams.inlets.values()), default=0))
+
+        rtp = self._hub.settings.rtp_options
+        return list(read_file(path, streams, name=name, rtp=rtp, progress=progress))
 
     def _publish(self, events: list[Event], call: Call) -> list[Event]:
         board, names, published = self._hub.board, dict[str, str](), []

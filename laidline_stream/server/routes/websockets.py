@@ -39,7 +39,7 @@ class WebSockets:
     async def _read(
         self, socket: web.WebSocketResponse, dialect: Dialect, request: web.Request
     ) -> None:
-        stop_ticks = self._hub.on_tick(dialect.flush)
+        stop_ticks = dialect.call.on_tick(dialect.flush)
         call, transport, fault = dialect.call, request.transport, None
         try:
             while not dialect.stopped:

@@ -87,7 +87,7 @@ class Whip:
             for t in audio
         ]
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(source.run(self._hub)) for source in sources]
+            tasks = [group.create_task(source.run(call)) for source in sources]
             reply(answer)
             while peer.connectionState not in ("closed", "failed"):
                 await asyncio.sleep(_WATCH_SECONDS)

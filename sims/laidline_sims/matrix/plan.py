@@ -15,7 +15,7 @@ from laidline_sims.matrix.spec import Spec, located
 from laidline_sims.matrix.trial import Places, Setup, Trial
 from laidline_sims.path import parse_path
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.carriers import marking_carrier
+from laidline_stream.carriers import Models
 from laidline_stream.samples import speech_paths
 
 FILE, FORMAT, VERSION = "plan.json", "laidline-stream-matrix-plan", 1
@@ -78,8 +78,7 @@ def plan_matrix(
     weights_folder = str(weights.absolute()) if weights else None
     setups = []
     for name in spec.carriers:
-        # Beside AudioSeal's checkpoints, ripple uses the weights it ships with.
-        marking_carrier(name, None if name == "ripple" and spec.carriers[1:] else weights, device)
+        Models(name, weights, device, shares_weights=len(spec.carriers) > 1).for_marking()
         setups.append(
             Setup(
                 carrier=name,

@@ -20,7 +20,7 @@ from laidline_sims.path import parse_path
 from laidline_sims.stats import poisson_upper_bound
 from laidline_sims.workers import Workers
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.carriers import marking_carrier
+from laidline_stream.carriers import Models
 from laidline_stream.samples import speech_paths
 
 FILE, FORMAT, VERSION = "null.json", "laidline-stream-null", 1
@@ -113,7 +113,7 @@ def plan_campaign(
         raise LaidlineError(f"hours is above 0 and at most {MAX_HOURS}, not {hours:g}")
     if seed < 0:
         raise LaidlineError(f"seed is 0 or more, not {seed}")
-    threshold = marking_carrier(carrier, weights, device).threshold
+    threshold = Models(carrier, weights, device).for_marking().threshold
     usable, skipped = _usable_paths(paths)
     place = (corpus or speech_paths()[0].parent).absolute()
     folder = place if place.is_dir() else place.parent

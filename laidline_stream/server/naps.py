@@ -39,10 +39,8 @@ class Naps:
             self._aligned = True
 
     def _set_alarm(self) -> None:
-        busy = len(self._scoring.streams) > pipeline.BUSY_STREAMS
-        interval = pipeline.BUSY_TICK_SECONDS if busy else pipeline.TICK_SECONDS
         self._alarm = asyncio.get_running_loop().call_later(
-            (1 - _LEAD_SHARE) * interval, self._wake
+            (1 - _LEAD_SHARE) * self._scoring.tick_seconds, self._wake
         )
 
     def _wake(self) -> None:

@@ -1,0 +1,169 @@
+"""The queue between one stream's source and its scoring."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from laidline_stream.audio.pcm import PcmInput, checked_rate
+from laidline_stream.base.arrays import Pcm
+from laidline_stream.base.events import Event
+from laidline_stream.reading.scorer import Outcome, Portion
+from laidline_stream.reading.timeline import (
+    HEARD_GAP_SECONDS,
+    Audio,
+    Gap,
+    GapCause,
+    Item,
+    OwnSpeech,
+)
+from laidline_stream.reading.verdict import Findings
+
+# Every stream may queue OWN seconds. A burst may borrow from SHARED; past that, audio is dropped.
+OWN_BACKLOG_SECONDS = 10
+SHARED_BACKLOG_SECONDS = 1800
+ROUND_SECONDS = 2  # of each stream in one round, so that a burst does not hold up live calls
+
+_NOTHING = Findings()
+
+
+@dataclass(slots=True)
+class Backlog:
+    """Audio queued in all the inlets that share it."""
+
+    seconds: float = 0.0
+
+
+def _work(gap: Gap) -> float:
+    return min(gap.seconds, HEARD_GAP_SECONDS)
+
+
+class Inlet:
+    """Where a source puts one stream's audio. Nothing here blocks or scores."""
+
+    def __init__(self, number: int, stream: str, call_id: str | None, backlog: Backlog) -> None:
+        self.number = number
+        self.stream = stream
+        self.call_id = call_id
+        self.own_payload: tuple[int, int] | None = None  # issuer and id, if our bot may be echoed
+        self.on_event: Callable[[Event], object] | None = None  # takes its events out of the flow
+        self.pending_seconds = 0.0
+        self.closed = False
+        self.findings = _NOTHING  # as of its last scored round
+        self._known = _NOTHING
+        self._news = False  # `_known` has changed since the last round
+        self._last_taken = False
+        self._taken_seconds = 0.0
+        self._backlog = backlog
+        self._queue: deque[Item] = deque()
+        self._gap_work = 0.0  # seconds of silence that the queued gaps will be scored as
+        self._input = PcmInput()
+
+    def write(self, pcm: Pcm, sample_rate: int) -> None:
+        """Queue mono audio or, if scoring is too far behind, count it as dropped."""
+        audio = self._input.floats(pcm)
+        seconds = len(audio) / checked_rate(sample_rate)
+        if self.closed or not seconds:
+            return
+        behind = self._backlog.seconds > SHARED_BACKLOG_SECONDS
+        behind = behind and self.pending_seconds > OWN_BACKLOG_SECONDS
+        if behind or self._gap_work > SHARED_BACKLOG_SECONDS:
+            self.gap(seconds, "dropped")
+            return
+        self._queue.append(Audio(audio, sample_rate))
+        self._account(seconds)
+
+    def gap(self, seconds: float, cause: GapCause) -> None:
+        """Time without audio: `lost` by the network, `dropped` by us, or the sender's `silence`."""
+        if not math.isfinite(seconds):
+            self.fail(f"a gap must last a finite time, got {seconds} s")
+        if self.closed or seconds <= 0:
+            return
+        # Gaps in a row merge by cause, so they cannot grow a queue that refuses audio.
+        for back in range(1, min(3, len(self._queue)) + 1):
+            earlier = self._queue[-back]
+            if not isinstance(earlier, Gap):
+                break
+            if earlier.cause == cause:
+                self._queue[-back] = merged = Gap(earlier.seconds + seconds, cause)
+                self._gap_work += _work(merged) - _work(earlier)
+                return
+        self._queue.append(gap := Gap(seconds, cause))
+        self._gap_work += _work(gap)
+
+    def own_speech(self, seconds: float | None) -> None:
+        """Our own bot queued this much for playing or, with None, dropped what was left."""
+        if not self.closed:
+            self._queue.append(OwnSpeech(seconds))
+
+    def undecodable(self, cause: str) -> None:
+        """Some audio could not be decoded, so the verdict cannot be `unmarked`."""
+        if not self._known.undecodable:
+            self._known, self._news = self._known._replace(undecodable=cause), True
+
+    def fail(self, cause: str) -> None:
+        """End the stream as `undecodable`, after the audio that is queued."""
+        if not self.closed:
+            self._known, self._news = self._known._replace(failure=cause), True
+            self.close()
+
+    def close(self) -> None:
+        """End the stream. Its summary follows the audio still queued; later audio is ignored."""
+        self.closed = True
+
+    # The scoring side.
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self._queue) or ((self.closed or self._news) and not self._last_taken)
+
+    def take(self) -> Portion:
+        items: list[Item] = []
+        seconds = gap_work = 0.0
+        while self._queue and seconds + gap_work < ROUND_SECONDS:
+            items.append(item := self._queue.popleft())
+            if isinstance(item, Audio):
+                if len(item.samples) > (most := 2 * ROUND_SECONDS * item.sample_rate):
+                    self._queue.appendleft(Audio(item.samples[most:], item.sample_rate))
+                    item.samples = item.samples[:most]
+                seconds += len(item.samples) / item.sample_rate
+            elif isinstance(item, Gap):
+                gap_work += _work(item)
+                self._taken_seconds += item.seconds
+        self._gap_work -= gap_work
+        self._taken_seconds += seconds
+        self._account(-seconds if self._queue else -self.pending_seconds)
+        known, self._news = self._known if self._news else None, False
+        self._last_taken = self.closed and not self._queue
+        names = self.number, self.stream, self.call_id
+        return Portion(
+            *names, items, self.findings.score, self.own_payload, known, self._last_taken
+        )
+
+    def note(self, outcome: Outcome) -> None:
+        self.findings = outcome.findings
+        if outcome.ended:
+            self.closed = self._last_taken = True
+            self._queue.clear()
+            self._account(-self.pending_seconds)
+
+    def restart(self, cause: str) -> None:
+        """Its scorer has gone: tell the next one what was found, and what it has missed."""
+        if missed := self._taken_seconds:
+            self._queue.appendleft(gap := Gap(missed, "dropped"))
+            self._gap_work += _work(gap)
+        self._known = self.findings._replace(
+            undecodable=self._known.undecodable,
+            failure=self._known.failure,
+            interrupted=cause if missed else None,
+        )
+        self._news, self._last_taken, self._taken_seconds = True, False, 0.0
+
+    def _account(self, seconds: float) -> None:
+        self.pending_seconds += seconds
+        self._backlog.seconds += seconds
+
+
+class OpenStream(Protocol):
+    def __call__(self, stream: str, call_id: str | None = None) -> Inlet: ...

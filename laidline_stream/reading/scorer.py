@@ -1,0 +1,85 @@
+"""Owns the state of many streams, and scores them a round at a time, on any thread or process."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from laidline_stream.base.events import Event
+from laidline_stream.carriers.base import Carrier, Evidence
+from laidline_stream.payload.keys import Keyring
+from laidline_stream.reading.stream import Stream, advance
+from laidline_stream.reading.timeline import Item
+from laidline_stream.reading.verdict import Findings
+
+MANY_STREAMS = 32
+
+_BATCH_STREAMS = 256
+_PROMISING = 0.55  # of a carrier's threshold; unmarked speech is seldom above it
+
+
+class StreamTrace(Protocol):
+    """For plots and debugging. It is called where the scoring runs."""
+
+    def __call__(self, stream: str, carrier: str, t: float, evidence: Evidence, /) -> None: ...
+
+
+class Portion(NamedTuple):
+    """One stream's part of a round."""
+
+    number: int  # names may repeat
+    stream: str
+    call_id: str | None
+    items: list[Item]
+    score: float  # after its last round
+    own_payload: tuple[int, int] | None
+    known: Findings | None  # only when it has changed
+    ends: bool
+
+
+class Outcome(NamedTuple):
+    number: int
+    events: list[Event]
+    findings: Findings
+    ended: bool  # as asked, or by its own fault
+
+
+class Scorer:
+    def __init__(
+        self, carriers: Sequence[Carrier[Any]], keyring: Keyring, trace: StreamTrace | None = None
+    ) -> None:
+        self.carriers = carriers
+        self.keyring = keyring
+        self.trace = trace
+        self._streams: dict[int, Stream] = {}
+
+    def score(self, portions: Sequence[Portion]) -> Iterator[list[Outcome]]:
+        """Batch by batch. Among many streams, the few with events to come go first."""
+        groups = [portions]
+        if len(portions) > MANY_STREAMS:
+            groups = [
+                [portion for portion in portions if (portion.score > _PROMISING) == promising]
+                for promising in (True, False)
+            ]
+        for group in groups:
+            for first in range(0, len(group), _BATCH_STREAMS):
+                batch = group[first : first + _BATCH_STREAMS]
+                streams = [self._filled(portion) for portion in batch]
+                advance(streams)
+                yield list(map(self._outcome, batch, streams, strict=True))
+
+    def _filled(self, portion: Portion) -> Stream:
+        if not (stream := self._streams.get(portion.number)):
+            trace = partial(self.trace, portion.stream) if self.trace else None
+            stream = Stream(self.carriers, self.keyring, portion.stream, portion.call_id, trace)
+            self._streams[portion.number] = stream
+        stream.call_id, stream.own.payload = portion.call_id, portion.own_payload
+        stream.known = portion.known or stream.known
+        stream.queue.extend(portion.items)
+        return stream
+
+    def _outcome(self, portion: Portion, stream: Stream) -> Outcome:
+        if not (portion.ends or stream.failure):
+            return Outcome(portion.number, stream.take_events(), stream.findings, False)
+        del self._streams[portion.number]
+        stream.failure = stream.failure or stream.known.failure
+        return Outcome(portion.number, stream.finish(), stream.findings, True)
