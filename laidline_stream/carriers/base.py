@@ -27,6 +27,7 @@ class Evidence:
     patience: float = 3.0  # seconds of speech without support after which the mark is lost
     reads: Sequence[Read] = ()  # worth decoding now, likeliest first
     plain_bits: str | None = None  # an unkeyed message, when the carrier was asked for those
+    sound: float = 0.0  # seconds of anything over the line's floor: speech, tones or music
 
 
 class Embedder(Protocol):

@@ -255,3 +255,28 @@ def test_the_commands_mark_and_detect(standin_folder, key_file, tmp_path, capsys
     summary = json_lines(run("detect", tmp_path / "out.wav", "--json"))[-1]
     assert (summary["id"], summary["carrier"]) == (12, "audioseal")
     assert summary["carriers"] == ["ripple", "audioseal"]
+
+
+def test_a_fault_in_one_scanner_spares_the_rest_of_its_batch(standin, marked, monkeypatch):
+    def fail(*_):
+        raise ZeroDivisionError
+
+    audio = marked[: 4 * BLOCK]
+    broken, sound, alone = (standin.scanner() for _ in range(3))
+    monkeypatch.setattr(broken._watcher, "watch", fail)
+    standin.score([broken, sound], np.stack([audio, audio]))
+    standin.score([alone], audio[None])
+    with pytest.raises(ZeroDivisionError):
+        broken.step()
+    seen = [[(e.speech, e.present) for e in (s.step() for _ in range(4))] for s in (sound, alone)]
+    assert seen[0] == seen[1] and seen[0][-1][1]
+
+
+def test_a_busy_tone_is_sound_but_not_speech(standin):
+    t = np.arange(10 * BLOCK) / RATE
+    busy = sum(0.1 * np.sin(2 * np.pi * hz * t) for hz in (480, 620)) * (t % 1 < 0.5)
+    one = standin.scanner()
+    standin.score([one], busy.astype(np.float32)[None])
+    heard = [one.step() for _ in range(10)]
+    assert sum(e.speech for e in heard) == 0
+    assert sum(e.sound for e in heard) == pytest.approx(2.7, abs=0.4)

@@ -24,13 +24,13 @@ _STALE_SHORTFALL = 0.35  # summed over blocks, from _HEALTHY
 
 _LONGEST_REST = 8  # blocks between looks at the neighbouring phases
 _LONGEST_CLIMB = 3  # samples a block, or 390 ppm
-_MOST_TRACKS = ((3, 8), (6, 4), (12, 3), (40, 1))  # after this many blocks, this many
+_MOST_CANDIDATES = ((3, 8), (6, 4), (12, 3), (40, 1))  # after this many blocks, this many
 _DECISIVE = 2.5  # standard errors behind the leader at which a rival is dropped
 
 
 @dataclass(slots=True, eq=False)
-class Track:
-    """One candidate for the grid, and the bits read from it."""
+class Candidate:
+    """One guess at the grid, and the bits read from it."""
 
     view: View
     log: deque[Stretch]
@@ -45,7 +45,8 @@ class Lock:
     ) -> None:
         """Read on from block `start`, after `log`. The peaks are from block `found_at`."""
         kept = [stretch for stretch in log if stretch.frame < start * BLOCK_FRAMES]
-        self.tracks = [Track(peak.view, deque(kept, _LOG_BLOCKS)) for peak in peaks]  # best first
+        # Best first.
+        self.candidates = [Candidate(peak.view, deque(kept, _LOG_BLOCKS)) for peak in peaks]
         self.next_block = start
         self.found_at = found_at
         self._start = start
@@ -64,12 +65,12 @@ class Lock:
         stale = len(self._falling_short) >= 2 and self._shortfall >= self._tolerance
         return self._falling_short[0] if stale else None
 
-    def settle(self, track: Track) -> None:
-        """A word was read from `track`: start afresh, and end the race if that proves it right."""
-        own = sum(stretch.frame >= self._start * BLOCK_FRAMES for stretch in track.log)
-        if own >= 0.7 * len(track.log):
-            self.tracks = [track]
-        for each in self.tracks:
+    def settle(self, candidate: Candidate) -> None:
+        """`candidate` gave a word: start afresh, and end the race if that proves it right."""
+        own = sum(stretch.frame >= self._start * BLOCK_FRAMES for stretch in candidate.log)
+        if own >= 0.7 * len(candidate.log):
+            self.candidates = [candidate]
+        for each in self.candidates:
             each.log.clear()
 
     def advance(self) -> Task[bool]:
@@ -88,8 +89,8 @@ class Lock:
         marked = (looks[0].marked_share() * speech).sum() >= 0.5 * speech.sum()
         if marked or not weak:
             weights = speech.astype(np.float32)
-            for track, logits in zip(self.tracks, looks, strict=True):
-                track.log.append(Stretch(block * BLOCK_FRAMES, logits.bits.copy(), weights))
+            for candidate, logits in zip(self.candidates, looks, strict=True):
+                candidate.log.append(Stretch(block * BLOCK_FRAMES, logits.bits.copy(), weights))
         if judged:
             best = int(np.argmax(margins))
             self._check_health(block, margins[best], errors[best])
@@ -102,7 +103,7 @@ class Lock:
         return max(_STALE_SHORTFALL * self._usual_margin, 3 * self._usual_error)
 
     def _look(self, block: int) -> Task[list[Logits]]:
-        return self._tape.look([(block, track.view) for track in self.tracks])
+        return self._tape.look([(block, candidate.view) for candidate in self.candidates])
 
     def _check_health(self, block: int, margin: float, error: float) -> None:
         """A cumulative sum, since a new turn may land on a false peak that is only a little low."""
@@ -121,7 +122,7 @@ class Lock:
 
         A packet path keeps the grid exactly, so the looks grow rarer while they find nothing.
         """
-        speech, view = self._tape.speech(block), self.tracks[0].view
+        speech, view = self._tape.speech(block), self.candidates[0].view
         best, error = margin_of(here.bits, speech)
         self._rested += 1
         dipped = best + error < _HEALTHY * self._usual_margin and self.stale_since is None
@@ -138,18 +139,18 @@ class Lock:
         if best < _WEAK * self._usual_margin:  # nothing here to follow
             moved = 0
         self._rested, self._rest = 0, 0 if moved else min(2 * self._rest + 1, _LONGEST_REST)
-        for track in self.tracks:
-            track.view = track.view.moved(moved)
+        for candidate in self.candidates:
+            candidate.view = candidate.view.moved(moved)
         return moved != 0
 
     def _race(self, margins: Sequence[float], error: float) -> None:
         self._raced += 1
         self._race_variance += error**2
-        for track, margin in zip(self.tracks, margins, strict=True):
-            track.total_margin += margin
-        self.tracks.sort(key=lambda track: -track.total_margin)
+        for candidate, margin in zip(self.candidates, margins, strict=True):
+            candidate.total_margin += margin
+        self.candidates.sort(key=lambda candidate: -candidate.total_margin)
         if self._raced >= 2:
-            lead = self.tracks[0].total_margin
+            lead = self.candidates[0].total_margin
             least = min(0.93 * lead, lead - _DECISIVE * math.sqrt(self._race_variance))
-            room = min((n for blocks, n in _MOST_TRACKS if self._raced >= blocks), default=None)
-            self.tracks = [track for track in self.tracks if track.total_margin >= least][:room]
+            room = min((n for blocks, n in _MOST_CANDIDATES if self._raced >= blocks), default=None)
+            self.candidates = [c for c in self.candidates if c.total_margin >= least][:room]

@@ -15,13 +15,14 @@ from laidline_stream.carriers.audioseal.layout import (
     FRAME,
     SAMPLE_RATE,
 )
-from laidline_stream.carriers.audioseal.lock import Lock, Track
+from laidline_stream.carriers.audioseal.lock import Candidate, Lock
 from laidline_stream.carriers.audioseal.plain import plain_message
 from laidline_stream.carriers.audioseal.presence import THRESHOLD, Watcher
-from laidline_stream.carriers.audioseal.scorer import Scorer, Task, Window, run_together
+from laidline_stream.carriers.audioseal.scorer import ScoreWindows, Task, Window, run_together
 from laidline_stream.carriers.audioseal.search import QUICK_FRAMES, Peak, margin_of, search
-from laidline_stream.carriers.audioseal.tape import BLOCK_FRAMES, Tape, View
+from laidline_stream.carriers.audioseal.tape import BLOCK, BLOCK_FRAMES, Tape, View
 from laidline_stream.carriers.base import Evidence, Read
+from laidline_stream.carriers.speech.detector import BLOCK_SECONDS, SpeechDetector
 
 LEAST_CELLS = 6  # some codeword fits any 4 or 5
 
@@ -68,14 +69,17 @@ def work_of(windows: Sequence[Window]) -> float:
 
 
 class AudioSealScanner:
-    def __init__(self, score: Scorer, profile: Profile, plain_bits: bool) -> None:
+    def __init__(self, score: ScoreWindows, profile: Profile, plain_bits: bool) -> None:
         self._score = score
         self._profile = profile
         self._plain_bits = plain_bits
         self._tape = Tape()
         self._watcher = Watcher(self._tape, profile.presence_tries)
         self._blocks: deque[int] = deque()  # given, and not yet worked on
+        self._detector = SpeechDetector(SAMPLE_RATE)
+        self._heard: deque[list[float]] = deque()  # their seconds of speech and of sound
         self._ready: Evidence | None = None
+        self._fault: Exception | None = None
         self._block = -1
         self._work = 0.0
         self._search: _Search | None = None
@@ -88,16 +92,26 @@ class AudioSealScanner:
         self._unoffered = False
         self._offers = 0
         self._next_offer = 0
-        self._offered: dict[Read, Track] = {}
+        self._offered: dict[Read, Candidate] = {}
 
     def take(self, audio: Floats) -> Task[None]:
         """Accept whole blocks, and do now all the work that no `forget` can change.
 
         That is the first block, and a guess at the windows that the others will want.
+        A fault waits for the next `step`, so that the other streams in the batch go on.
         """
+        if self._fault is None:
+            try:
+                yield from self._take(audio)
+            except Exception as fault:
+                self._fault = fault
+
+    def _take(self, audio: Floats) -> Task[None]:
         idle = not self._blocks and self._ready is None
         blocks = self._tape.extend(audio)
         self._blocks.extend(blocks)
+        for samples in audio.reshape(-1, BLOCK):
+            self._heard.append((self._detector.feed(samples).sum(0) * BLOCK_SECONDS).tolist())
         yield from self._tape.look(
             [(block, view) for block in blocks for view in self._watcher.views(block, self._grid)]
         )
@@ -105,6 +119,8 @@ class AudioSealScanner:
             self._ready = yield from self._advance()
 
     def step(self) -> Evidence:
+        if self._fault is not None:
+            raise self._fault
         evidence, self._ready = self._ready, None
         return evidence or run_together(self._score, [self._advance()])[0]
 
@@ -131,7 +147,7 @@ class AudioSealScanner:
     @property
     def _grid(self) -> View | None:
         lock = self._lock
-        return lock.tracks[0].view if lock and lock.stale_since is None else None
+        return lock.candidates[0].view if lock and lock.stale_since is None else None
 
     def _advance(self) -> Task[Evidence]:
         block = self._block = self._blocks.popleft()
@@ -143,10 +159,11 @@ class AudioSealScanner:
             yield from self._read_bits()
         present = marked and score >= THRESHOLD
         age = (block + 1) * BLOCK_FRAMES - self._watcher.onset() if present else 0
-        speech = int(np.count_nonzero(self._tape.speech(block)))
+        speech, sound = self._heard.popleft()
         self._tape.release(block)
         return Evidence(
-            speech=speech * _FRAME_SECONDS,
+            speech=speech,
+            sound=sound,
             score=score,
             present=present,
             supported=marked,
@@ -161,7 +178,7 @@ class AudioSealScanner:
             if self._search:
                 yield from self._continue_search(self._search)
             elif self._lock and self._lock.next_block <= self._block:
-                windows = 1 + len(self._lock.tracks)  # about one more goes on following drift
+                windows = 1 + len(self._lock.candidates)  # about one more goes on following drift
                 if (yield from self._lock.advance()):
                     self._work -= windows * BLOCK_FRAMES
                     self._unoffered = True
@@ -222,7 +239,7 @@ class AudioSealScanner:
 
     def _unlock(self) -> None:
         if self._lock:
-            self._log, self._last_grid = self._lock.tracks[0].log, self._lock.tracks[0].view
+            self._log, self._last_grid = self._lock.candidates[0].log, self._lock.candidates[0].view
         self._lock = None
 
     def _offer(self, last: bool = False) -> list[Read]:
@@ -230,24 +247,28 @@ class AudioSealScanner:
         if not (self._lock and self._unoffered and (last or self._block >= self._next_offer)):
             return []
         self._unoffered = False
-        guesses = [(track, cycle) for track in self._lock.tracks for cycle in _usable(track.log)]
+        guesses = [
+            (candidate, cycle)
+            for candidate in self._lock.candidates
+            for cycle in _usable(candidate.log)
+        ]
         if not guesses:
             return []
         if len(guesses) > 2 and not last:  # the best, and each of the others in turn
             guesses = [guesses[0], guesses[1 + self._offers % (len(guesses) - 1)]]
         self._offers += 1
         self._next_offer = self._block + (2 if self._offers < _EAGER_OFFERS else 4)
-        for track, cycle in guesses:
+        for candidate, cycle in guesses:
             soft = cycle.soft()
             for turn in range(CELLS):
                 read = Read(np.roll(soft, turn, axis=0).ravel(), cycle.filled == CELLS)
-                self._offered[read] = track
+                self._offered[read] = candidate
         return list(self._offered)
 
     def _plain_message(self, least_frames: int) -> str | None:
         if not (self._plain_bits and self._lock):
             return None
-        return plain_message(self._lock.tracks[0].log, least_frames)
+        return plain_message(self._lock.candidates[0].log, least_frames)
 
 
 def compile_kernels() -> None:

@@ -41,11 +41,11 @@ class Logits:
 type Task[T] = Generator[Sequence[Window], Sequence[Logits], T]
 
 
-class Scorer(Protocol):
+class ScoreWindows(Protocol):
     def __call__(self, windows: Sequence[Window]) -> list[Logits]: ...
 
 
-def run_together[T](score: Scorer, tasks: Sequence[Task[T]]) -> list[T]:
+def run_together[T](score: ScoreWindows, tasks: Sequence[Task[T]]) -> list[T]:
     """Run tasks to their ends, scoring in one batch whatever they are all waiting for."""
     results: dict[int, T] = {}
     replies: dict[int, Sequence[Logits] | None] = dict.fromkeys(range(len(tasks)))

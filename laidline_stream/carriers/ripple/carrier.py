@@ -7,24 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from laidline_stream.base.arrays import Bits, Floats
-from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.ripple import layout, tracker
 from laidline_stream.carriers.ripple.embedder import RippleEmbedder
 from laidline_stream.carriers.ripple.network import Network
 from laidline_stream.carriers.ripple.scanner import BLOCK, RippleScanner
+from laidline_stream.carriers.spectra import spectra_of
+from laidline_stream.carriers.speech.detector import flag_blocks
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("weights")
 _HOPS_PER_PASS = 240  # beyond this, activations fall out of the CPU's cache
-_WINDOW = layout.reader_window()
-
-
-@kernel
-def _cut_frames(audio: Floats, out: Floats) -> None:
-    for stream in range(out.shape[0]):
-        for hop in range(out.shape[1]):
-            piece = audio[stream, hop * layout.HOP :]
-            for i in range(layout.READER_WINDOW):
-                out[stream, hop, i] = piece[i] * _WINDOW[i]
 
 
 class Ripple:
@@ -59,15 +50,15 @@ class Ripple:
     def _score(self, scanners: Sequence[RippleScanner], audio: Floats) -> None:
         streams, length = audio.shape
         joined = np.concatenate((np.array([s.overlap for s in scanners]), audio), axis=1)
-        frames = np.empty((streams, length // layout.HOP, layout.READER_WINDOW), np.float32)
-        _cut_frames(joined, frames)
-        logits, energy, states = self._reader.run(
-            spectrum=np.fft.rfft(frames).view(np.float32),
-            state=np.array([scanner.state for scanner in scanners]),
+        spectra = spectra_of(joined)
+        logits, *_, states = self._reader.run(
+            spectrum=spectra, state=np.array([scanner.state for scanner in scanners])
         )
         beliefs = np.tanh(0.5 * logits).reshape(streams, -1, tracker.BLOCK_HOPS, layout.CHIPS)
-        energies = energy.reshape(streams, -1, tracker.BLOCK_HOPS).sum(2).tolist()
+        speech_states = np.array([scanner.speech_state for scanner in scanners])
+        flags = flag_blocks(spectra, speech_states).tolist()
         for i, scanner in enumerate(scanners):
             scanner.state[:] = states[i]
+            scanner.speech_state[:] = speech_states[i]
             scanner.overlap[:] = joined[i, length:]
-            scanner.scored.extend(zip(beliefs[i], energies[i], strict=True))
+            scanner.scored.extend(zip(beliefs[i], flags[i], strict=True))

@@ -3,9 +3,10 @@
 import numpy as np
 
 from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.carriers import spectra
 from laidline_stream.payload.code import WORD_BITS, public_bits, public_order
 
-RATE = 8000
+RATE = spectra.RATE
 FRAME_SECONDS = 0.02
 FRAME = 160  # samples at RATE
 CHIPS = 4  # in each frame: half pilots, half codeword bits
@@ -17,9 +18,9 @@ MARKER_LOOKAHEAD = 1  # frames of audio that the marker sees past the one it sha
 CHIP_LOOKAHEAD = 2
 
 # The reader looks every 10 ms, so one of its two phases is within 5 ms of the marker's grid.
-HOP = 80
+HOP = spectra.HOP
 PHASES = FRAME // HOP
-READER_WINDOW = 256
+READER_WINDOW = spectra.WINDOW
 READER_LOOKAHEAD = 6  # hops between a frame's centre and the hop that yields its chips
 
 _HALF = CHIPS // 2
@@ -51,4 +52,4 @@ def marker_window(length: int) -> Floats:
 
 
 def reader_window() -> Floats:
-    return marker_window(READER_WINDOW) ** 2
+    return spectra.HANN.copy()

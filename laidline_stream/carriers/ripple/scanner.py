@@ -8,9 +8,9 @@ import numpy as np
 from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.base import Evidence, Read
 from laidline_stream.carriers.ripple import layout, tracker
-from laidline_stream.carriers.ripple.activity import Activity
 from laidline_stream.carriers.ripple.pool import Pool
-from laidline_stream.carriers.ripple.support import Support
+from laidline_stream.carriers.ripple.support import MARKED, Support
+from laidline_stream.carriers.speech import detector
 from laidline_stream.payload.code import WORD_BITS
 
 BLOCK = tracker.BLOCK_HOPS * layout.HOP
@@ -28,8 +28,9 @@ class RippleScanner:
     def __init__(self, state: Floats) -> None:
         self.state = state
         self.overlap = np.zeros(layout.READER_WINDOW - layout.HOP, np.float32)
-        self.scored: deque[tuple[Floats, float]] = deque()  # each block's beliefs and energy
-        self._activity = Activity()
+        self.speech_state = detector.new_state()
+        # Each block's beliefs, and whether it is speech and sound.
+        self.scored: deque[tuple[Floats, list[bool]]] = deque()
         self._pool = Pool()
         self._hop = 0
         self._release()
@@ -38,7 +39,7 @@ class RippleScanner:
         self._banks = tracker.new_banks()
         self._checkpoint = tracker.new_checkpoint()
         self._locked = False
-        self._unaligned: deque[tuple[Floats, bool]] = deque(maxlen=HISTORY_BLOCKS)
+        self._unaligned: deque[tuple[Floats, bool, bool]] = deque(maxlen=HISTORY_BLOCKS)
         self._spent_blocks = 0  # of those, how many already fed a settled word
         self._fresh_blocks = 0
         self._interval = EAGER
@@ -46,25 +47,24 @@ class RippleScanner:
         self._support = Support(BLOCK_SECONDS)
 
     def step(self) -> Evidence:
-        beliefs, energy = self.scored.popleft()
-        is_speech = self._activity.is_speech(energy)
-        speech = BLOCK_SECONDS * is_speech
-        score = tracker.search(self._banks, self._hop, beliefs, _pause_chance(is_speech))
+        beliefs, (is_speech, is_sound) = self.scored.popleft()
+        speech, sound = BLOCK_SECONDS * is_speech, BLOCK_SECONDS * is_sound
+        score = tracker.search(self._banks, self._hop, beliefs, _pause_chance(is_sound))
         self._hop += tracker.BLOCK_HOPS
-        self._unaligned.append((beliefs.copy(), is_speech))
+        self._unaligned.append((beliefs.copy(), is_speech, is_sound))
         self._fresh_blocks += 1
         self._locked |= score >= tracker.THRESHOLD
         if not self._locked:
-            return Evidence(speech, score)
+            return Evidence(speech, score, sound=sound)
         if self._fresh_blocks < self._interval:
-            return Evidence(speech, score, patience=self._patience())
-        return self._align(speech, score)
+            return Evidence(speech, score, sound=sound, patience=self._patience())
+        return self._align(speech, sound, score)
 
     def finish(self) -> Evidence:
         if not self._locked:
             return Evidence(0.0, 0.0)
         self._unread_seconds = math.inf
-        return self._align(0.0, tracker.THRESHOLD)
+        return self._align(0.0, 0.0, tracker.THRESHOLD)
 
     def forget(self, read: Read | None) -> None:
         if read is None:
@@ -75,12 +75,12 @@ class RippleScanner:
             self._spent_blocks = len(self._unaligned)
             self._interval = RELAXED
 
-    def _align(self, speech: float, score: float) -> Evidence:
+    def _align(self, speech: float, sound: float, score: float) -> Evidence:
         blocks = len(self._unaligned)
         final = max(0, blocks - LAG_BLOCKS)
-        beliefs = np.concatenate([block for block, _ in self._unaligned])
-        is_speech = np.array([flag for _, flag in self._unaligned])
-        pauses = np.array([_pause_chance(flag) for flag in is_speech], np.float32)
+        each_beliefs, is_speech, is_sound = zip(*self._unaligned, strict=True)
+        beliefs = np.concatenate(each_beliefs)
+        pauses = np.array([_pause_chance(flag) for flag in is_sound], np.float32)
         bits = np.zeros((blocks, WORD_BITS), np.float32)
         marked = tracker.align(self._checkpoint, beliefs, pauses, final, bits)
         bits[: self._spent_blocks] = 0
@@ -97,7 +97,8 @@ class RippleScanner:
         fresh, self._fresh_blocks = min(blocks, self._fresh_blocks), 0
         supported, each = False, beliefs.reshape(blocks, -1)
         for block in range(blocks)[-fresh - DOUBTFUL_BLOCKS : -DOUBTFUL_BLOCKS]:
-            if is_speech[block]:
+            # Marked music supports a mark, but only speech counts against one.
+            if is_speech[block] or (is_sound[block] and marked[block] >= MARKED):
                 supported |= self._support.hear(each[block], marked[block])
         self._unread_seconds += float(marked[blocks - fresh :].sum()) * BLOCK_SECONDS
         reads = []
@@ -108,6 +109,7 @@ class RippleScanner:
         return Evidence(
             speech,
             score,
+            sound=sound,
             present=True,
             supported=supported,
             age=(blocks + 1 - int(np.argmax(marked > 0.5))) * BLOCK_SECONDS,
@@ -120,5 +122,5 @@ class RippleScanner:
         return min(MOST_PATIENCE, unjudged + self._support.seconds_to_show)
 
 
-def _pause_chance(is_speech: bool) -> float:
-    return tracker.PAUSE_IN_SPEECH if is_speech else tracker.PAUSE_IN_QUIET
+def _pause_chance(is_sound: bool) -> float:
+    return tracker.PAUSE_IN_SPEECH if is_sound else tracker.PAUSE_IN_QUIET

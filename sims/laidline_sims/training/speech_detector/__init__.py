@@ -1,0 +1,1 @@
+"""Trains and measures the speech detector that both carriers share."""
