@@ -20,15 +20,15 @@ _EVENT_COLOURS = {"presence": style.BLUE, "payload": style.GREEN, "lost": style.
 
 
 @dataclass(slots=True)
-class _Track:
+class _Curve:
     t: array[float] = field(default_factory=lambda: array("d"))
     score: array[float] = field(default_factory=lambda: array("f"))
     speech: array[int] = field(default_factory=lambda: array("b"))
 
 
 @dataclass(slots=True)
-class _Stream:
-    tracks: dict[str, _Track] = field(default_factory=dict)
+class _Panel:
+    tracks: dict[str, _Curve] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
 
 
@@ -42,13 +42,13 @@ class Timeline:
 
     def __init__(self, thresholds: Mapping[str, float] | None = None) -> None:
         self._thresholds = thresholds or {}
-        self._streams: dict[str, _Stream] = {}
+        self._streams: dict[str, _Panel] = {}
         self._left_out: set[str] = set()
 
     def trace(self, stream: str, carrier_name: str, t: float, evidence: Evidence) -> None:
         if kept := self._kept(stream):
             if carrier_name not in kept.tracks:
-                kept.tracks[carrier_name] = _Track()
+                kept.tracks[carrier_name] = _Curve()
             track = kept.tracks[carrier_name]
             track.t.append(t)
             track.score.append(evidence.score)
@@ -58,12 +58,12 @@ class Timeline:
         if kept := self._kept(event.stream):
             kept.events.append(event)
 
-    def _kept(self, name: str) -> _Stream | None:
+    def _kept(self, name: str) -> _Panel | None:
         if name not in self._streams:
             if len(self._streams) == MOST_STREAMS:
                 self._left_out.add(name)
                 return None
-            self._streams[name] = _Stream()
+            self._streams[name] = _Panel()
         return self._streams[name]
 
     def save(self, path: StrPath) -> None:
@@ -82,7 +82,7 @@ class Timeline:
 
     def _draw(self, axes: Axes, name: str, carrier: str) -> None:
         stream = self._streams[name]
-        track = stream.tracks.get(carrier, _Track())
+        track = stream.tracks.get(carrier, _Curve())
         end = max([*track.t[-1:], *(event.t for event in stream.events), 0.1])
         threshold = self._thresholds.get(carrier, 0)
         low, high = min([0, *track.score]), max([threshold, *track.score]) or 1
