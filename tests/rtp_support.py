@@ -52,7 +52,8 @@ def rtcp(ssrc, bye=False):
 
 class Tape:
     def __init__(self, name, call_id):
-        self.name, self.call_id = name, call_id
+        self.name = self.stream = name
+        self.call_id = call_id
         self.blocks, self.gaps, self.rates = [], [], set()
         self.seconds = self.pending_seconds = 0.0
         self.cause, self.closed = None, False
@@ -69,6 +70,10 @@ class Tape:
 
     def undecodable(self, cause):
         self.cause = cause
+
+    def fail(self, cause):
+        if not self.closed:
+            self.cause, self.closed = cause, True
 
     def close(self):
         assert not self.closed

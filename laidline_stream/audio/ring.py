@@ -1,4 +1,4 @@
-"""A fixed-size queue of samples."""
+"""A bounded queue of samples, which takes memory only as it fills."""
 
 import numpy as np
 
@@ -7,7 +7,8 @@ from laidline_stream.base.arrays import Floats
 
 class Ring:
     def __init__(self, capacity: int) -> None:
-        self._samples = np.zeros(capacity, np.float32)
+        self._samples = np.empty(1, np.float32)
+        self._most = capacity
         self._start = 0
         self._count = 0
 
@@ -15,9 +16,10 @@ class Ring:
         return self._count
 
     def write(self, audio: Floats) -> None:
-        capacity, count = len(self._samples), len(audio)
-        if self._count + count > capacity:
-            raise OverflowError(f"{count} samples do not fit in {capacity - self._count}")
+        count = len(audio)
+        if self._count + count > len(self._samples):
+            self._grow(count)
+        capacity = len(self._samples)
         end = (self._start + self._count) % capacity
         first = min(count, capacity - end)
         self._samples[end : end + first] = audio[:first]
@@ -34,3 +36,11 @@ class Ring:
         self._count -= len(out)
         # Starting over when empty keeps a live call within a few cached pages.
         self._start = (self._start + len(out)) % len(self._samples) if self._count else 0
+
+    def _grow(self, more: int) -> None:
+        count = self._count
+        if count + more > self._most:
+            raise OverflowError(f"{more} samples do not fit in {self._most - count}")
+        grown = np.empty(min(max(count + more, 2 * len(self._samples)), self._most), np.float32)
+        self.read_into(grown[:count])
+        self._samples, self._count = grown, count

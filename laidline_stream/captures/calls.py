@@ -16,7 +16,7 @@ from laidline_stream.captures.layers import LINK_LAYERS, Dissector, PacketFlow, 
 from laidline_stream.captures.records import Record, read_records
 from laidline_stream.captures.sip import Signal, SipCalls
 from laidline_stream.rtp import Identity, RtpDemux, RtpOptions
-from laidline_stream.rtp.demux import Flow
+from laidline_stream.rtp.candidates import Flow
 from laidline_stream.rtp.driver import score_ready
 from laidline_stream.rtp.packet import HEADER
 
@@ -29,6 +29,8 @@ IDLE_SECONDS = 300.0  # of capture time, after which a stream with no BYE is ove
 _CLOCK_SET_SECONDS = 86_400  # a larger step is the recorder's clock being set, or damage
 _ROUND_SECONDS = 2.0
 _ROUND_RECORDS = 8192
+_REPORT_BYTES = 1 << 18
+_RECORD_BYTES = 1024  # what even an empty record counts for
 # Name services answer in bytes that can pass for RTP.
 _FIRST_MEDIA_PORT = 1024
 _NAME_SERVICE_PORTS = (5353, 5355)
@@ -45,26 +47,27 @@ def read_capture(
     rtp: RtpOptions | None = None,
     progress: Callable[[float], object] | None = None,
 ) -> Iterator[Event]:
-    """Every stream's events. Damage is raised after the summaries of what came before it."""
+    """Every stream's events. Damage is raised after the summaries of what came before it.
+
+    `progress` is called often, with the share done. To stop the reading, raise from it.
+    """
     name = name or os.fspath(path)
-    calls = _Calls(name, streams, rtp or RtpOptions())
     with Path(path).open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
+        size = os.fstat(file.fileno()).st_size or 1
+        report = (lambda: progress(file.tell() / size)) if progress else lambda: None
+        calls = _Calls(name, streams, rtp or RtpOptions(), report)
         try:
-            for record in read_records(file, name):
-                if calls.feed(record):
-                    yield from calls.score()
-                    if progress:
-                        progress(file.tell() / size)
-        except LaidlineError:
-            yield from calls.close()
-            raise
-    yield from calls.close()
+            yield from calls.read(read_records(file, name))
+        finally:
+            calls.abandon()
     yield from calls.explain()
 
 
 class _Calls:
-    def __init__(self, name: str, streams: StreamSet, options: RtpOptions) -> None:
+    def __init__(
+        self, name: str, streams: StreamSet, options: RtpOptions, report: Callable[[], object]
+    ) -> None:
+        self._report = report
         self._name = name
         self._streams = streams
         self._options = options
@@ -81,11 +84,38 @@ class _Calls:
         self._stamp = math.inf  # of the last record
         self._unscored = 0
 
-    def feed(self, record: Record) -> bool:
+    def read(self, records: Iterator[Record | None]) -> Iterator[Event]:
+        unreported = 0
+        while True:
+            try:
+                record = next(records)
+            except StopIteration:
+                break
+            except LaidlineError:
+                yield from self._score(None)
+                raise
+            if record and self._feed(record):
+                yield from self._score(self._now)
+            unreported += _RECORD_BYTES + len(record[2]) if record else _REPORT_BYTES
+            if unreported >= _REPORT_BYTES:
+                unreported = 0
+                self._report()
+        yield from self._score(None)
+
+    def abandon(self) -> None:
+        """Reading that was stopped leaves no stream open, and gives no verdict."""
+        if streams := self._demux.streams:
+            for stream in streams:
+                stream.inlet.fail("reading was stopped")
+            self._streams.score()
+
+    def _feed(self, record: Record) -> bool:
         """True when it is time to score."""
         stamp, link_type, frame = record
         if abs(step := stamp - self._stamp) < _CLOCK_SET_SECONDS:
             self._now += step
+        else:
+            self._demux.clock_was_set()
         self._stamp = stamp
         self._links[link_type] += 1
         if segment := self._dissector.segment(link_type, frame):
@@ -97,12 +127,9 @@ class _Calls:
         self._unscored += 1
         return self._unscored == _ROUND_RECORDS or abs(self._now - self._scored_at) > _ROUND_SECONDS
 
-    def score(self) -> Iterator[Event]:
+    def _score(self, now: float | None) -> Iterator[Event]:
         self._scored_at, self._unscored = self._now, 0
-        return score_ready(self._demux, self._streams, self._now)
-
-    def close(self) -> Iterator[Event]:
-        return score_ready(self._demux, self._streams, None)
+        return score_ready(self._demux, self._streams, now, self._report)
 
     def explain(self) -> Iterator[Event]:
         """Nothing unread may pass in silence."""

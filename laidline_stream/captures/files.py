@@ -51,11 +51,13 @@ def _read_track(
             seconds += block.shape[1] / file.sample_rate
             if progress:
                 progress(min(1.0, seconds / file.duration) if file.duration else 0.0)
-    except LaidlineError as error:
+    except BaseException as error:  # `progress` may raise anything, to stop the reading
         for inlet in inlets:
             inlet.close()
         streams.score()  # a file that could not be read gets its error, and no verdict
-        raise LaidlineError(f"{file.name}: {error}") from None
+        if isinstance(error, LaidlineError):
+            raise LaidlineError(f"{file.name}: {error}") from None
+        raise
     for inlet in inlets:
         if file.mostly_damaged:
             inlet.undecodable("much of the file is damaged")

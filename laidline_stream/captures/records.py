@@ -28,6 +28,10 @@ _PCAP_MAGICS = {  # to a record's header, and the unit of its time's second fiel
 _PCAPNG_MAGIC = b"\n\r\r\n"
 _GZIP_MAGIC = b"\x1f\x8b"
 _LARGEST_RECORD = 16 << 20  # what Wireshark allows a block
+# Deflate can reach 1000. Calls reach about 200, and only as digital silence in 48 kHz L16.
+MOST_INFLATION = 400
+_FREE_BYTES = 1 << 20  # that any file may inflate to
+_ZIPPED_READ_BYTES = 4096
 _DAMAGE = (
     dpkt.Error,
     struct.error,
@@ -41,8 +45,17 @@ _DAMAGE = (
 log = logging.getLogger(__name__)
 
 
-def _unzipped(file: io.BufferedReader) -> io.BufferedReader | gzip.GzipFile:
-    return gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
+class _Metered(io.RawIOBase):
+    """Counts what gzip takes, and gives it little at a time so that the count is close."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.taken = 0
+        self._file = file
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(min(size, _ZIPPED_READ_BYTES))
+        self.taken += len(data)
+        return data
 
 
 def is_capture(path: str | os.PathLike[str]) -> bool:
@@ -51,7 +64,7 @@ def is_capture(path: str | os.PathLike[str]) -> bool:
         return False
     with Path(path).open("rb") as file:
         try:
-            magic = _unzipped(file).read(4)
+            magic = _Bounded(file).start
         except _DAMAGE:
             return False
     return magic == _PCAPNG_MAGIC or magic in _PCAP_MAGICS
@@ -60,27 +73,42 @@ def is_capture(path: str | os.PathLike[str]) -> bool:
 class _Bounded:
     """Reads are whole or at the end, and bounded: a damaged record may claim gigabytes."""
 
-    def __init__(self, file: io.BufferedReader | gzip.GzipFile) -> None:
-        self._read = file.read
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._zipped = _Metered(file) if file.peek(2)[:2] == _GZIP_MAGIC else None
+        source = gzip.GzipFile(fileobj=self._zipped, mode="rb") if self._zipped else file
+        self.start = source.peek(4)[:4]
+        self._read = source.read
+        self._inflated = -_FREE_BYTES
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= _LARGEST_RECORD:
             raise ValueError(f"a record claims {size} bytes")
         data = self._read(size)
+        if self._zipped:
+            self._inflated += len(data)
+            if self._inflated > MOST_INFLATION * self._zipped.taken:
+                raise LaidlineError(
+                    f"it inflates to over {MOST_INFLATION} times its size, as no capture of calls "
+                    "does; to read it anyway, gunzip it first"
+                )
         if 0 < len(data) < size:
             raise EOFError
         return data
 
 
-def read_records(file: io.BufferedReader, name: str) -> Iterator[Record]:
-    """A file that ends inside a record, as when tcpdump is killed, is read as far as it goes."""
-    source = _unzipped(file)
+def read_records(file: io.BufferedReader, name: str) -> Iterator[Record | None]:
+    """A file that ends inside a record, as when tcpdump is killed, is read as far as it goes.
+
+    A block that holds no packet gives None, so that the caller can always stop.
+    """
     count = 0
     try:
-        records = _pcapng if source.peek(4)[:4] == _PCAPNG_MAGIC else _pcap
-        for record in records(_Bounded(source)):
-            count += 1
+        source = _Bounded(file)
+        for record in (_pcapng if source.start == _PCAPNG_MAGIC else _pcap)(source):
+            count += record is not None
             yield record
+    except LaidlineError as error:
+        raise LaidlineError(f"{name}: {error}") from None
     except EOFError:
         if not count:
             raise LaidlineError(f"{name}: the capture ends before its first packet") from None
@@ -100,7 +128,7 @@ def _pcap(file: _Bounded) -> Iterator[Record]:
         yield seconds + fraction * unit, link_type, file.read(size)
 
 
-def _pcapng(file: _Bounded) -> Iterator[Record]:
+def _pcapng(file: _Bounded) -> Iterator[Record | None]:
     """Walks the blocks itself, as dpkt's reader applies the first interface's link type to all."""
     ng = dpkt.pcapng
     interfaces: list[tuple[int, float]] = []
@@ -119,10 +147,13 @@ def _pcapng(file: _Bounded) -> Iterator[Record]:
             yield time, link_type, block[28 : 28 + captured]
         elif kind == ng.PCAPNG_BT_SPB:  # it has no time of its own
             yield time, interfaces[0][0], block[12:-4][:first_field]
-        elif kind == ng.PCAPNG_BT_IDB:
-            parse = ng.InterfaceDescriptionBlockLE if order == "<" else ng.InterfaceDescriptionBlock
-            interface = parse(block)
-            interfaces.append((interface.linktype, _resolution(interface.opts)))
+        else:
+            if kind == ng.PCAPNG_BT_IDB:
+                little = order == "<"
+                parse = ng.InterfaceDescriptionBlockLE if little else ng.InterfaceDescriptionBlock
+                interface = parse(block)
+                interfaces.append((interface.linktype, _resolution(interface.opts)))
+            yield None
 
 
 def _resolution(options: list[Any]) -> float:

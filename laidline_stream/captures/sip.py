@@ -25,7 +25,7 @@ _MOST_LEGS = 64
 
 
 @dataclass(slots=True)
-class Leg:
+class MediaSection:
     """One party's `m=` section. Its payload types are those of the media sent to it."""
 
     is_audio: bool
@@ -33,9 +33,9 @@ class Leg:
 
 
 @dataclass(slots=True)
-class Call:
+class Dialog:
     id: str
-    legs: dict[Endpoint, Leg] = field(default_factory=dict)
+    legs: dict[Endpoint, MediaSection] = field(default_factory=dict)
     formats: dict[int, PayloadFormat] = field(default_factory=dict)  # of all its audio legs
     ended: bool = False
 
@@ -44,8 +44,8 @@ class Call:
 class Signal:
     """What one message changed."""
 
-    call: Call
-    displaced: list[Call]  # ended calls whose address it has taken over
+    call: Dialog
+    displaced: list[Dialog]  # ended calls whose address it has taken over
 
 
 def _remember[K, V](table: dict[K, V], key: K, value: V, most: int) -> None:
@@ -57,8 +57,8 @@ def _remember[K, V](table: dict[K, V], key: K, value: V, most: int) -> None:
 
 class SipCalls:
     def __init__(self) -> None:
-        self._calls: dict[str, Call] = {}
-        self._by_endpoint: dict[Endpoint, Call] = {}
+        self._calls: dict[str, Dialog] = {}
+        self._by_endpoint: dict[Endpoint, Dialog] = {}
         self._unfinished: dict[PacketFlow, list[bytes]] = {}
 
     def feed(self, segment: Segment) -> Iterator[Signal]:
@@ -85,7 +85,7 @@ class SipCalls:
         call_id = _CALL_ID.search(text)
         if not call_id:
             return None
-        call = self._calls.get(call_id[1]) or Call(call_id[1])
+        call = self._calls.get(call_id[1]) or Dialog(call_id[1])
         call.ended |= text.lstrip().startswith("BYE ")
         displaced = self._learn(call, text)
         if not call.legs:
@@ -93,7 +93,7 @@ class SipCalls:
         _remember(self._calls, call.id, call, _MOST_REMEMBERED)
         return Signal(call, displaced)
 
-    def find(self, flow: PacketFlow) -> tuple[Call, Leg] | None:
+    def find(self, flow: PacketFlow) -> tuple[Dialog, MediaSection] | None:
         """Behind NAT only one end matches its SDP. Where calls share an address, both must."""
         ends = (flow[2:], flow[:2])
         calls = [self._by_endpoint[end] for end in ends if end in self._by_endpoint]
@@ -103,7 +103,7 @@ class SipCalls:
         leg = call.legs.get(ends[0]) or call.legs.get(ends[1])
         return (call, leg) if leg else None
 
-    def _learn(self, call: Call, text: str) -> list[Call]:
+    def _learn(self, call: Dialog, text: str) -> list[Dialog]:
         displaced = []
         with contextlib.suppress(LaidlineError):  # its streams are still read, without its help
             for media in parse_sdp(text):
@@ -111,7 +111,7 @@ class SipCalls:
                     endpoint = (ipaddress.ip_address(media.host or "").packed, media.port)
                 except ValueError:
                     continue
-                leg = call.legs.get(endpoint) or Leg(False)
+                leg = call.legs.get(endpoint) or MediaSection(False)
                 _remember(call.legs, endpoint, leg, _MOST_LEGS)
                 if media.kind == "audio":
                     leg.is_audio = True

@@ -131,7 +131,10 @@ class BotCall:
             pcm = PcmInput()
             try:
                 async for chunk in chunks:
-                    await outlet.put(chunk, pcm.floats(chunk)[:, None], sample_rate)
+                    # The marker judges floats, so that a bad sample fails the marking alone.
+                    floats = isinstance(chunk, np.ndarray) and chunk.dtype.kind == "f"
+                    audio = np.array(chunk) if floats and np.ndim(chunk) == 1 else pcm.floats(chunk)
+                    await outlet.put(chunk, audio[:, None], sample_rate)
             finally:
                 outlet.put_silent(None, ends_turn=True)
 

@@ -31,6 +31,7 @@ _SRTP_TAG_BYTES = (4, 8, 10, 16)
 _DOUBT_PACKETS = 25  # left alone after a sign of encryption: changing SRTP would kill the call
 _MOST_GAP_LEAD = 2 * HEARD_GAP_SECONDS
 _WARN_AFTER = 10
+_REST_PACKETS = 25  # passed on after a failure, before a new marker is tried
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class RelayCounts:
     unmarked: int = 0  # audio that went on as it came
     other: int = 0  # key presses, comfort noise, RTCP and whatever else is not audio
     dropped: int = 0  # from a sender not allowed, past the limit on calls, or refused by the kernel
+    failures: int = 0  # errors in decoding, marking or encoding, each followed by unmarked audio
 
 
 class _Run:
@@ -75,6 +77,7 @@ class _Sender:
     ) -> None:
         self.doubt = 0
         self.unmarked_run = 0
+        self.rest: int | None = None  # once it has failed, the packets until it is replaced
         self._types = PayloadTypes(formats)
         self._new_marker = new_marker
         self._run: _Run | None = None
@@ -174,6 +177,10 @@ class RtpMarker:
             self.counts.other += 1
             return
         sender = self._sender(packet.ssrc)
+        if sender.rest:
+            sender.rest -= 1
+            self.counts.unmarked += 1
+            return
         try:
             if placed := sender.feed(packet, arrival):
                 waiting.audio = (sender, *placed)
@@ -181,6 +188,8 @@ class RtpMarker:
                 self.counts.other += 1
         except CodecError as error:
             self._left_unmarked(sender, str(error))
+        except Exception as error:
+            self._fail(sender, error)
 
     def take(self, now: float) -> list[bytes]:
         """The datagrams to send by `now`. Pass `math.inf` at the end of the call."""
@@ -195,25 +204,40 @@ class RtpMarker:
         return leaving
 
     def _sender(self, ssrc: int) -> _Sender:
-        sender = self._senders.pop(ssrc, None) or _Sender(self._formats, self._new_marker)
+        sender = self._senders.pop(ssrc, None)
+        if sender is None or sender.rest == 0:
+            sender = _Sender(self._formats, self._new_marker)
         self._senders[ssrc] = sender
         if len(self._senders) > _MOST_SSRCS:
             del self._senders[next(iter(self._senders))]
         return sender
 
     def _marked(self, datagram: bytes, sender: _Sender, run: _Run, span: range) -> bytes:
-        samples, where = run.take(span), wire.payload_span(datagram)
-        if sender.doubt:
-            self._left_unmarked(sender, diagnosis.malformed(run.codec))
+        if sender.rest is not None:
+            self.counts.unmarked += 1
             return datagram
         try:
+            samples, where = run.take(span), wire.payload_span(datagram)
+            if sender.doubt:
+                raise CodecError(diagnosis.malformed(run.codec))
             payload = run.codec.encode(samples, datagram[where])
         except CodecError as error:
             self._left_unmarked(sender, str(error))
             return datagram
+        except Exception as error:
+            self._fail(sender, error)
+            return datagram
         self.counts.marked += 1
         sender.unmarked_run = 0
         return datagram[: where.start] + payload + datagram[where.stop :]
+
+    def _fail(self, sender: _Sender, error: Exception) -> None:
+        """Its codecs and marker may be in any state, so they are not used again."""
+        if not self.counts.failures:
+            log.error("marking failed, and audio goes on UNMARKED until it resumes", exc_info=error)
+        self.counts.failures += 1
+        self.counts.unmarked += 1
+        sender.rest = _REST_PACKETS
 
     def _left_unmarked(self, sender: _Sender, cause: str) -> None:
         self.counts.unmarked += 1

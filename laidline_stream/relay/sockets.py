@@ -18,7 +18,7 @@ from laidline_stream.net.allow import AllowList
 from laidline_stream.payload.keys import Key
 from laidline_stream.relay.marking import RelayCounts, RtpMarker
 from laidline_stream.rtp import RtpOptions
-from laidline_stream.rtp.demux import EVICTABLE_SECONDS
+from laidline_stream.rtp.stream import EVICTABLE_SECONDS
 
 Address = tuple[Any, ...]
 
@@ -30,7 +30,7 @@ _MOST_READS = 32  # in one turn of the event loop, so that packets still leave o
 log = logging.getLogger(__name__)
 
 
-class _Leg:
+class _Forwarder:
     """One sender. It gets its own outgoing port, so that calls stay apart and replies find it."""
 
     def __init__(
@@ -117,7 +117,7 @@ class RtpRelay:
         self._allow = AllowList(allow)
         self._max_calls = max_calls
         self._sockets: list[socket.socket] = []
-        self._legs: tuple[dict[Address, _Leg], ...] = ({}, {})  # RTP, RTCP
+        self._legs: tuple[dict[Address, _Forwarder], ...] = ({}, {})  # RTP, RTCP
         self._told: set[str] = set()
 
     async def bind(self) -> tuple[str, int]:
@@ -166,7 +166,7 @@ class RtpRelay:
             else:
                 self.counts.dropped += 1
 
-    def _open_leg(self, offset: int, sender: Address) -> _Leg | None:
+    def _open_leg(self, offset: int, sender: Address) -> _Forwarder | None:
         if not self._allow.allows(sender[0]):
             self._tell_once("ignoring senders not named by --allow")
             return None
@@ -180,10 +180,12 @@ class RtpRelay:
         except OSError as error:
             self._tell_once(f"cannot send to {address(host, port + offset)}: {error.strerror}")
             return None
-        legs[sender] = _Leg(self._new_marker(), outward, lambda data: inward.sendto(data, sender))
+        legs[sender] = _Forwarder(
+            self._new_marker(), outward, lambda data: inward.sendto(data, sender)
+        )
         return legs[sender]
 
-    def _evict(self, legs: dict[Address, _Leg]) -> bool:
+    def _evict(self, legs: dict[Address, _Forwarder]) -> bool:
         """Nothing says that a call has ended, so at the limit the quietest makes way."""
         quietest = min(legs, key=lambda sender: legs[sender].heard_at)
         if asyncio.get_running_loop().time() - legs[quietest].heard_at < EVICTABLE_SECONDS:

@@ -1,63 +1,32 @@
 """Sorts datagrams into streams, and decides when a stream begins, changes hands and ends."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable
 
-from laidline_codecs.rtp_payloads import PayloadFormat
 from laidline_stream.base.addresses import address
 from laidline_stream.reading.inlet import OpenStream
 from laidline_stream.rtp import packet as wire
+from laidline_stream.rtp.candidates import Candidate, Candidates, Flow, Heard, Identity, Key
 from laidline_stream.rtp.counts import RtpCounts
 from laidline_stream.rtp.options import RtpOptions
 from laidline_stream.rtp.stream import RtpStream
 
-Flow = tuple[Hashable, ...]  # starts with the sender's host, as a socket address does
-Key = tuple[Flow, int]  # and the SSRC
-
 MAX_STREAMS = 2000
 MAX_BACKLOG_BYTES = 128 << 20
 
-# A new SSRC is watched before it is believed: long enough to put its first packets in order, and
-# to see whether another SSRC on its flow has stopped.
-_PROBATION_SECONDS = 0.2
-_PROBATION_PACKETS = 32
-_NEIGHBOURS = range(1, 101)  # two packets this close in sequence are no accident
+_AT_ONCE_SECONDS = 0.5  # after a longer silence, the next packet may be another caller's
 _FORGET_SECONDS = 10.0
-_MAX_CANDIDATES = 4096
-_MAX_CANDIDATE_BYTES = 32 << 20
 _BYE_SECONDS = 0.5  # RTCP takes its own path, and may overtake the last packets
-EVICTABLE_SECONDS = 5.0
 _OVERFLOW_SECONDS = 1.0
+_RETRY_SECONDS = 1.0
+_FREEING_SECONDS = 0.2  # a displaced stream keeps the server's place until its summary
+_SHORT_SHARE = 0.01  # of the places, which short streams may borrow for a round
 
 _unpack = wire.HEADER.unpack_from
 
 
-@dataclass(frozen=True, slots=True)
-class Identity:
-    """What a new stream is called, and what its payload types mean."""
-
-    stream: str
-    call_id: str | None
-    formats: Mapping[int, PayloadFormat]
-
-
-class _Heard(NamedTuple):
-    packet: wire.RtpPacket
-    arrival: float
-    ordinal: int
-
-
-@dataclass(slots=True)
-class _Candidate:
-    heard: list[_Heard] = field(default_factory=list)
-    bye_at: float = -math.inf
-
-
-def _are_neighbours(one: _Heard, other: _Heard) -> bool:
-    step = wire.sequence_step(one.packet.sequence, other.packet.sequence)
-    return abs(step) in _NEIGHBOURS and one.packet.payload_type == other.packet.payload_type
+def _said_bye(sender: RtpStream | Candidate) -> bool:
+    return sender.bye_at > sender.heard_at - 2 * _BYE_SECONDS
 
 
 class RtpDemux:
@@ -87,13 +56,13 @@ class RtpDemux:
         self._idle_seconds = idle_seconds
         self._streams: dict[Key, RtpStream] = {}
         self._by_flow: dict[Flow, dict[int, RtpStream]] = {}  # the same streams
-        self._candidates: dict[Key, _Candidate] = {}  # the least recently heard first
-        self._candidate_bytes = 0
-        self._plausible: dict[Key, _Candidate] = {}  # those among them that look like a stream
+        self._candidates = Candidates(self.counts, max_streams)
+        self._yielding: list[RtpStream] = []  # those that may be displaced, the weakest last
         self._ended: list[RtpStream] = []  # with a backlog still to deliver
         self._reports: dict[Key, float] = {}  # RTCP since the last `deliver`, by host and SSRC
         self._byes: dict[Key, float] = {}
-        self._overflowed_at = self._full_until = -math.inf
+        self._overflowed_at = self._yielding_at = -math.inf
+        self._clock_set = 0  # the last datagram before that happened
 
     @property
     def streams(self) -> list[RtpStream]:
@@ -108,7 +77,12 @@ class RtpDemux:
         if len(datagram) >= 12:
             flags, second, sequence, timestamp, ssrc = _unpack(datagram)
             stream = self._streams.get((flow, ssrc))
-            if stream and flags == 0x80 and not 192 <= second < 224:  # wire.PLAIN, and not RTCP
+            if (
+                stream
+                and flags == 0x80  # wire.PLAIN
+                and not 192 <= second < 224  # not RTCP
+                and self._is_at_once(stream, arrival)
+            ):
                 stream.heard_at, stream.last_datagram = arrival, counts.datagrams
                 stream.push(second & 127, sequence, timestamp, datagram[12:], arrival)
                 return
@@ -119,9 +93,13 @@ class RtpDemux:
         self._apply_rtcp()
         self._review_candidates(now)
         for stream in list(self._streams.values()):
-            stream.jitter.release(now)
-            if now - stream.heard_at > _BYE_SECONDS and self._is_over(stream, now):
+            stream.release(now)
+            if stream.inlet.closed:  # by a fault, or from outside
                 self.end(stream)
+                self._candidates.mute(stream.key, stream.heard_at)
+            elif now - stream.heard_at > _BYE_SECONDS and self._is_over(stream, now):
+                self.end(stream)
+        self._open_short()
         behind = []
         for stream in self.streams:
             if stream.jitter.ready:
@@ -137,7 +115,11 @@ class RtpDemux:
             for stream in sorted(behind, key=lambda stream: -stream.backlog_bytes):
                 if (excess := excess - stream.shed()) <= 0:
                     break
-        return bool(behind)
+        return bool(behind or self._candidates.short)
+
+    def clock_was_set(self) -> None:
+        """Arrival times will not show how long it has been since the last datagram."""
+        self._clock_set = self.counts.datagrams
 
     def overflowed(self, datagrams: int, now: float) -> None:
         """The receiver discarded datagrams: holes that show about now are not the network's."""
@@ -154,6 +136,9 @@ class RtpDemux:
         self._ended.append(stream)
 
     def end_call(self, call_id: str) -> None:
+        for candidate in list(self._candidates.waiting.values()):
+            if candidate.identity and candidate.identity.call_id == call_id:
+                self._candidates.give_up(candidate)
         for stream in list(self._streams.values()):
             if stream.inlet.call_id == call_id:
                 self.end(stream)
@@ -170,14 +155,18 @@ class RtpDemux:
         del self._streams[stream.key], self._by_flow[flow][ssrc]
         if not self._by_flow[flow]:
             del self._by_flow[flow]
-        stream.jitter.flush()
+        stream.flush()
 
     def _by_sender(self, flow: Flow, ssrc: int) -> Identity:
         sender = f"{address(*flow[:2])}/" if flow else ""
         return Identity(f"{sender}{ssrc:08x}", self._call_id, self.formats)
 
+    def _is_at_once(self, stream: RtpStream, arrival: float) -> bool:
+        soon = abs(arrival - stream.heard_at) < _AT_ONCE_SECONDS
+        return soon and stream.last_datagram > self._clock_set
+
     def _is_over(self, stream: RtpStream, now: float) -> bool:
-        if stream.bye_at > stream.heard_at - 2 * _BYE_SECONDS:
+        if _said_bye(stream):
             return now - stream.bye_at > _BYE_SECONDS
         return now - max(stream.heard_at, stream.reported_at) > self._idle_seconds
 
@@ -190,26 +179,23 @@ class RtpDemux:
                     self._byes[flow[:1], ssrc] = arrival
             return
         try:
-            heard = _Heard(wire.parse(datagram), arrival, self.counts.datagrams)
+            heard = Heard(wire.parse(datagram), arrival, self.counts.datagrams)
         except wire.MalformedPacket:
             self.counts.malformed += 1
             return
-        key = (flow, heard.packet.ssrc)
-        if key in self._streams:
-            self._push(self._streams[key], heard)
-            return
-        candidate = self._candidates.pop(key, None) or _Candidate()
-        self._candidates[key] = candidate
-        if key not in self._plausible and any(_are_neighbours(heard, h) for h in candidate.heard):
-            self._plausible[key] = candidate
-        candidate.heard.append(heard)
-        self._candidate_bytes += len(heard.packet.payload)
-        if len(candidate.heard) == _PROBATION_PACKETS or self._is_ripe(key, arrival):
-            self._settle(key)
-        while (
-            len(self._candidates) > _MAX_CANDIDATES or self._candidate_bytes > _MAX_CANDIDATE_BYTES
+        packet = heard.packet
+        key = (flow, packet.ssrc)
+        if (stream := self._streams.get(key)) and (
+            self._is_at_once(stream, arrival)
+            or stream.jitter.resumes(packet.sequence, packet.timestamp, arrival)
         ):
-            self._settle(next(iter(self._candidates)))
+            self._push(stream, heard)
+            return
+        candidate = self._candidates.hear(key, heard)
+        if candidate.plausible and not candidate.named:
+            candidate.identity, candidate.named = self._identify(*key), True
+        if candidate.is_sustained(arrival):
+            self._adopt(candidate)
 
     def _apply_rtcp(self) -> None:
         """Reports keep a stream alive through a hold. One pass serves all that have come."""
@@ -217,80 +203,105 @@ class RtpDemux:
             for (flow, ssrc), stream in self._streams.items():
                 stream.reported_at = self._reports.get((flow[:1], ssrc), stream.reported_at)
         if self._byes:
-            for known in (self._streams, self._candidates):
+            for known in (self._streams, self._candidates.waiting):
                 for (flow, ssrc), leaver in known.items():
                     leaver.bye_at = self._byes.get((flow[:1], ssrc), leaver.bye_at)
         self._reports, self._byes = {}, {}
 
-    def _is_ripe(self, key: Key, now: float) -> bool:
-        candidate = self._plausible.get(key)
-        return candidate is not None and now - candidate.heard[0].arrival > _PROBATION_SECONDS
-
     def _review_candidates(self, now: float) -> None:
-        for key in [key for key in self._plausible if self._is_ripe(key, now)]:
-            self._settle(key)
-        while self._candidates:
-            key, oldest = next(iter(self._candidates.items()))
-            if now - oldest.heard[-1].arrival <= _FORGET_SECONDS:
-                break
-            self._settle(key)
+        patience = min(self._idle_seconds, _FORGET_SECONDS)
+        for candidate in list(self._candidates.waiting.values()):
+            if candidate.is_sustained(now):
+                self._adopt(candidate)
+            elif now - candidate.heard_at > (_BYE_SECONDS if _said_bye(candidate) else patience):
+                self._candidates.give_up(candidate)
 
-    def _settle(self, key: Key) -> None:
-        candidate = self._candidates.pop(key)
-        self._candidate_bytes -= sum(len(heard.packet.payload) for heard in candidate.heard)
-        if self._plausible.pop(key, None):
-            self._adopt(key, candidate)
-        else:
-            self.counts.stray += len(candidate.heard)
-
-    def _adopt(self, key: Key, candidate: _Candidate) -> None:
-        heard = candidate.heard
-        identity = self._identify(*key)
+    def _adopt(self, candidate: Candidate) -> None:
+        key = candidate.key
+        identity = candidate.identity = self._identify(*key)  # its SDP may have come by now
         if identity is None:
-            self.counts.stray += len(heard)
+            self._candidates.give_up(candidate)
             return
-        stream = self._predecessor(key[0], identity, heard[(len(heard) - 1) // 2].ordinal)
-        if stream:
+        if stream := self._predecessor(candidate, identity):
             self._detach(stream)
-        elif self._make_room(heard[-1].arrival):
-            inlet = self._open_stream(identity.stream, identity.call_id)
-            stream = RtpStream(inlet, identity.formats, self.counts)
-            stream.jitter.dropping_until = self._overflowed_at + _OVERFLOW_SECONDS
-            self.opened += 1
-        else:
-            self.counts.refused += len(heard)
-            return
-        self._streams[key] = self._by_flow.setdefault(key[0], {})[key[1]] = stream
-        stream.key, stream.bye_at = key, candidate.bye_at
-        # Start the jitter buffer on the earliest packet, which need not have come first.
-        steps = [wire.sequence_step(h.packet.sequence, heard[0].packet.sequence) for h in heard]
-        earliest = steps.index(min(step for step in steps if step > -_NEIGHBOURS.stop))
-        for one in [heard.pop(earliest), *heard]:
-            self._push(stream, one)
+        if earlier := self._streams.get(key):  # another caller, with the same SSRC
+            self.end(earlier)
+        if stream := stream or self._find_place(candidate, identity):
+            self._candidates.remove(candidate)
+            self._streams[key] = self._by_flow.setdefault(key[0], {})[key[1]] = stream
+            self._start(stream, candidate)
 
-    def _predecessor(self, flow: Flow, identity: Identity, ordinal: int) -> RtpStream | None:
-        """The stream of this flow and call that stopped when the new SSRC started, if any."""
+    def _predecessor(self, candidate: Candidate, identity: Identity) -> RtpStream | None:
+        """The stream of this flow that stopped as the candidate began, or earlier in its call."""
+        ordinal = candidate.heard[(len(candidate.heard) - 1) // 2].ordinal
         stopped = [
             stream
-            for stream in self._by_flow.get(flow, {}).values()
-            if stream.last_datagram < ordinal and identity.call_id in (None, stream.inlet.call_id)
+            for stream in self._by_flow.get(candidate.key[0], {}).values()
+            if stream.last_datagram < ordinal
+            and not (stream.inlet.closed or _said_bye(stream))
+            and (
+                identity.call_id == stream.inlet.call_id
+                if identity.call_id
+                else self._is_at_once(stream, candidate.first_at)
+            )
         ]
         return max(stopped, key=lambda stream: stream.last_datagram, default=None)
 
-    def _make_room(self, now: float) -> bool:
-        if len(self._streams) < self._max_streams:
-            return True
-        if now < self._full_until:  # so that a flood of new SSRCs is refused without a search
-            return False
-        quietest = min(self._streams.values(), key=lambda stream: stream.heard_at)
-        self._full_until = quietest.heard_at + EVICTABLE_SECONDS
-        if now < self._full_until:
-            return False
-        self.end(quietest)
-        return True
+    def _find_place(self, candidate: Candidate, identity: Identity) -> RtpStream | None:
+        now, wait = candidate.heard_at, _RETRY_SECONDS
+        if len(self._streams) < self._max_streams or self._displace(now, established=True):
+            if stream := self._open(candidate, identity):
+                return stream
+            if self._displace(now, established=False):
+                wait = _FREEING_SECONDS
+        candidate.retry_at = now + wait
+        return None
+
+    def _displace(self, now: float, *, established: bool) -> bool:
+        """End the stream with the least claim to its place, if any has lost that claim."""
+        if abs(now - self._yielding_at) > _FREEING_SECONDS:  # a flood must not order a search each
+            lapsed = [stream for stream in self._streams.values() if stream.claim_until < now]
+            self._yielding = sorted(lapsed, key=lambda s: (not s.is_established, -s.claim_until))
+            self._yielding_at = now
+        while self._yielding and (established or not self._yielding[-1].is_established):
+            stream = self._yielding.pop()
+            if self._streams.get(stream.key) is stream and stream.claim_until < now:
+                self.end(stream)
+                return True
+        return False
+
+    def _open_short(self) -> None:
+        """Each is opened and ended in one round, a few at a time."""
+        for _ in range(
+            min(len(self._candidates.short), math.ceil(_SHORT_SHARE * self._max_streams))
+        ):
+            candidate = self._candidates.take_short()
+            assert candidate.identity
+            if stream := self._open(candidate, candidate.identity):
+                self._start(stream, candidate)
+                stream.flush()
+                self._ended.append(stream)
+            else:
+                self.counts.refused += len(candidate.heard)
+
+    def _open(self, candidate: Candidate, identity: Identity) -> RtpStream | None:
+        inlet = self._open_stream(identity.stream, identity.call_id)
+        if inlet.closed:  # how a server says that it has no room
+            return None
+        stream = RtpStream(inlet, identity.formats, self.counts, candidate.heard[0].arrival)
+        stream.jitter.dropping_until = self._overflowed_at + _OVERFLOW_SECONDS
+        if candidate.retry_at is not None and (missed := stream.started_at - candidate.first_at):
+            inlet.gap(missed, "dropped")
+        self.opened += 1
+        return stream
+
+    def _start(self, stream: RtpStream, candidate: Candidate) -> None:
+        stream.key, stream.bye_at = candidate.key, candidate.bye_at
+        for heard in candidate.earliest_first():
+            self._push(stream, heard)
 
     @staticmethod
-    def _push(stream: RtpStream, heard: _Heard) -> None:
+    def _push(stream: RtpStream, heard: Heard) -> None:
         packet = heard.packet
         stream.heard_at = max(stream.heard_at, heard.arrival)
         stream.last_datagram = max(stream.last_datagram, heard.ordinal)

@@ -23,6 +23,8 @@ SLACK_SECONDS = 0.004  # timestamps read off a wall clock, or rounded, wander th
 _PAUSE_SECONDS = 5.0  # a pause up to this long is believed without the arrival times' support
 _JITTER_SECONDS = 0.2  # a shorter delay in arrival is no evidence of a pause
 _MISFIT_PACKETS = 12
+_RESUMING_PACKETS = 16  # a sequence number this close to the one due is hardly chance
+_STRAGGLER_SECONDS = 2.0
 
 
 class _Packet[T](NamedTuple):
@@ -82,6 +84,15 @@ class JitterBuffer[T]:
         else:
             self._admit(_Packet(sequence, timestamp, arrival, item, ticks, clock_rate))
             self.release(arrival)
+
+    def resumes(self, sequence: int, timestamp: int, arrival: float) -> bool:
+        """Whether a packet after a silence belongs with those before, by either of its numbers."""
+        if self._next is None or abs(sequence_step(sequence, self._next)) <= _RESUMING_PACKETS:
+            return True
+        if not self._clock_rate or self._audio_at is None:
+            return False
+        gap = timestamp_step(timestamp, self._due) / self._clock_rate
+        return -_STRAGGLER_SECONDS <= gap <= arrival - self._audio_at + _PAUSE_SECONDS
 
     def release(self, now: float) -> None:
         """Give up the holes that have been waited for long enough."""

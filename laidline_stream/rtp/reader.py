@@ -8,8 +8,9 @@ from typing import Unpack
 from laidline_stream.base.events import Event
 from laidline_stream.payload.keys import Key
 from laidline_stream.reading.warmup import warm_reading
+from laidline_stream.rtp.candidates import Flow
 from laidline_stream.rtp.counts import RtpCounts
-from laidline_stream.rtp.demux import Flow, RtpDemux
+from laidline_stream.rtp.demux import RtpDemux
 from laidline_stream.rtp.driver import score_ready
 from laidline_stream.rtp.options import RtpOptions
 from laidline_stream.streams import ReadingOptions, StreamSet

@@ -13,6 +13,7 @@ from laidline_stream.audio.format_checks import (
     is_random,
     too_many_bad,
 )
+from laidline_stream.base.errors import failure_cause
 from laidline_stream.reading.inlet import Inlet
 from laidline_stream.reading.timeline import Gap
 from laidline_stream.rtp import diagnosis
@@ -23,7 +24,10 @@ from laidline_stream.rtp.payload_types import PayloadTypes
 type Coded = tuple[PayloadCodec, bytes, int]  # the last is the payload's length in ticks
 
 PENDING_SECONDS = 8.0  # decoded audio we let wait for scoring; a burst waits here, still coded
+EVICTABLE_SECONDS = 5.0  # of quiet, after which any stream makes way for a new one
 
+_ESTABLISHED_PACKETS = 50
+_CLAIM_SECONDS = 0.1  # that each packet earns until then, beyond its own length
 _BAD_RUN = 10  # unreadable packets in a row make a stream undecodable
 _KEPT_BAD_BYTES = 2048  # of each, to guess its format by
 _PACKET_OVERHEAD_BYTES = 150
@@ -32,10 +36,17 @@ _LINEAR_RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000)
 
 
 class RtpStream:
+    """It raises nothing: an error ends this stream alone."""
+
     def __init__(
-        self, inlet: Inlet, formats: Mapping[int, PayloadFormat], counts: RtpCounts
+        self,
+        inlet: Inlet,
+        formats: Mapping[int, PayloadFormat],
+        counts: RtpCounts,
+        started_at: float,
     ) -> None:
         self.inlet = inlet
+        self.started_at = started_at
         self.jitter: JitterBuffer[Coded] = JitterBuffer(counts=counts)
         # Kept by the demultiplexer.
         self.key: tuple[tuple[Hashable, ...], int] = ((), 0)  # source and SSRC
@@ -47,6 +58,7 @@ class RtpStream:
         self._codecs = self._types.codecs
         self._plausibility = Plausibility()
         self._good = self._bad = 0
+        self._seconds = 0.0  # delivered
         self._largest = 0  # payload
         self._bad_run: list[bytes] = []
         self._good_before_run = 0
@@ -55,29 +67,68 @@ class RtpStream:
         self._sample: bytes | None = b""  # the first payloads, until they have been judged
         self._pace: Pace | None = None
 
+    @property
+    def is_established(self) -> bool:
+        return self._good + self._bad >= _ESTABLISHED_PACKETS
+
+    @property
+    def claim_until(self) -> float:
+        """Until when it keeps its place against a new sender."""
+        quiet = self.heard_at + EVICTABLE_SECONDS
+        earned = self.started_at + self._seconds + _CLAIM_SECONDS * (self._good + self._bad)
+        return quiet if self.is_established else min(quiet, earned)
+
     def push(
         self, payload_type: int, sequence: int, timestamp: int, payload: bytes, arrival: float
     ) -> None:
-        codec = self._codecs.get(payload_type)
-        if codec is None or not payload:
-            codec = self._open(payload_type, payload)
-            if codec is None:
-                self.jitter.push(sequence, timestamp, arrival, None, 0, 0)
-                return
         try:
-            ticks = codec.ticks(payload)
-        except CodecError:  # its number stays unfilled, so it counts as lost
-            self._malformed(codec, payload)
-            return
-        self._good += 1
-        if len(payload) > self._largest:
-            self._largest = len(payload)
-        self.jitter.push(
-            sequence, timestamp, arrival, (codec, payload, ticks), ticks, codec.clock_rate
-        )
+            codec = self._codecs.get(payload_type)
+            if codec is None or not payload:
+                codec = self._open(payload_type, payload)
+                if codec is None:
+                    self.jitter.push(sequence, timestamp, arrival, None, 0, 0)
+                    return
+            try:
+                ticks = codec.ticks(payload)
+            except CodecError:  # its number stays unfilled, so it counts as lost
+                self._malformed(codec, payload)
+                return
+            self._good += 1
+            if len(payload) > self._largest:
+                self._largest = len(payload)
+            self.jitter.push(
+                sequence, timestamp, arrival, (codec, payload, ticks), ticks, codec.clock_rate
+            )
+        except Exception as error:
+            self._fail(error)
+
+    def release(self, now: float) -> None:
+        try:
+            self.jitter.release(now)
+        except Exception as error:
+            self._fail(error)
+
+    def flush(self) -> None:
+        try:
+            self.jitter.flush()
+        except Exception as error:
+            self._fail(error)
 
     def deliver(self) -> None:
         """Decode what is ready, as far as the inlet has room, a run of packets at a time."""
+        try:
+            if not self.inlet.closed:
+                self._decode_ready()
+        except Exception as error:
+            self._fail(error)
+        if self.inlet.closed:
+            self.jitter.ready.clear()
+
+    def _fail(self, error: Exception) -> None:
+        if not self.inlet.closed:
+            self.inlet.fail(failure_cause(error, self.inlet.stream))
+
+    def _decode_ready(self) -> None:
         ready = self.jitter.ready
         room = PENDING_SECONDS - self.inlet.pending_seconds
         while ready and room > 0:
@@ -97,6 +148,7 @@ class RtpStream:
                 ticks += item[2]
             self._write(codec, payloads, ticks)
             room -= ticks / codec.clock_rate
+            self._seconds += ticks / codec.clock_rate
 
     @property
     def backlog_bytes(self) -> int:
@@ -117,6 +169,8 @@ class RtpStream:
             self.inlet.undecodable(cause)
 
     def close(self) -> None:
+        if self.inlet.closed:
+            return
         if too_many_bad(self._bad, self._good):
             self.undecodable(self._bad_cause)
         self.inlet.close()

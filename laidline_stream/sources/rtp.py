@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 async def end_streams(demux: RtpDemux, pipeline: Intake) -> None:
     """Close `demux`, waiting for scoring to take its backlog."""
     while demux.close():
+        if not demux.streams:  # only short ones are left
+            continue
         await pipeline.room(inlet := demux.streams[0].inlet)
         if inlet.pending_seconds >= PENDING_SECONDS:  # scoring has failed, and will say why
             break

@@ -60,6 +60,7 @@ FILE = Path(_folder.name, "input")
 def check(tapes):
     for tape in tapes:
         assert tape.closed
+        assert not (tape.cause or "").startswith("reading failed")  # contained, but still our bug
         assert all(0 <= seconds < 10**8 for _, seconds, _ in tape.gaps)
         assert (tape.cause or "").isprintable(), tape.cause  # it reaches terminals and logs
 
@@ -78,6 +79,7 @@ def relay(data):
         marker.feed(datagram, n / 50)
         sent += marker.take(n / 50)
     assert [d[:12] for d in sent + marker.take(math.inf)] == [d[:12] for d in datagrams]
+    assert not marker.counts.failures
 
 
 def amr_payload(data):

@@ -18,7 +18,7 @@ from laidline_stream import Key, LaidlineError, Marker
 from laidline_stream.captures import read_capture, sip
 from laidline_stream.captures.layers import Segment
 from laidline_stream.relay import RtpMarker
-from laidline_stream.rtp import RtpDemux, RtpOptions, demux
+from laidline_stream.rtp import RtpDemux, RtpOptions, candidates, demux
 from laidline_stream.rtp.packet import RtpPacket
 from laidline_stream.rtp.sender import packetize
 from laidline_stream.server.gateways import DIALECTS
@@ -78,7 +78,7 @@ def test_a_dribbled_sip_message_is_not_read_again_without_end():
 
 
 def test_ssrcs_on_probation_hold_bounded_memory(monkeypatch):
-    monkeypatch.setattr(demux, "_MAX_CANDIDATE_BYTES", 1 << 20)
+    monkeypatch.setattr(candidates, "_MAX_BYTES", 1 << 20)
     sorter = RtpDemux(Tapes().open)
     tracemalloc.start()
     for ssrc in range(300):

@@ -156,6 +156,17 @@ async def test_a_failure_passes_audio_through_and_marking_resumes(monkeypatch, c
     assert call.record.marked_seconds + call.record.unmarked_seconds == pytest.approx(8, abs=0.01)
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 30_000.0])
+async def test_a_bad_sample_costs_some_marking_and_no_speech(bad):
+    audio = speech(RATE, 8).copy()
+    audio[RATE // 2] = bad
+    async with new_call() as call:
+        out = await say(call, audio)
+    assert (len(out), call.failures) == (len(audio), {"marking": 1})
+    assert np.array_equal(out[RATE // 2 : 2 * RATE], audio[RATE // 2 : 2 * RATE], equal_nan=True)
+    assert ids_in(out[4 * RATE :]) == [77]
+
+
 @pytest.mark.parametrize(
     ("options", "stages"),
     [

@@ -5,7 +5,8 @@ import socket
 import numpy as np
 import pytest
 
-from laidline_stream import LaidlineError
+from laidline_codecs.rtp_payloads import open_payload_codec, parse_format
+from laidline_stream import LaidlineError, Marker
 from laidline_stream.relay import RtpMarker, RtpRelay
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.sender import packetize
@@ -86,6 +87,20 @@ def test_what_cannot_be_marked_goes_on_untouched_with_a_warning(spoil, caplog):
     sent, _, counts = relay(packets)
     assert (sent, counts.unmarked) == (packets, 100)
     assert caplog.text.count("UNMARKED") == 1
+
+
+@pytest.mark.parametrize("step", ["decode", "feed", "encode"])
+def test_speech_gets_through_an_error_and_marking_resumes(monkeypatch, step):
+    packets = list(packetize(int16(speech(8000, 8))))
+    owner = Marker if step == "feed" else type(open_payload_codec(parse_format("pcmu")))
+    works, calls = getattr(owner, step), iter(range(10**6))
+    monkeypatch.setattr(owner, step, lambda *args: 1 / 0 if next(calls) == 20 else works(*args))
+    sent, delays, counts = relay(packets)
+    monkeypatch.undo()
+    assert [d[:12] for d in sent] == [d[:12] for d in packets]
+    assert sent[20:45] == packets[20:45]
+    assert (delays, counts.failures, counts.marked + counts.unmarked) == ({0.11}, 1, 400)
+    assert verdict(sent[60:]) == ("verified", 77)
 
 
 async def test_each_sender_gets_its_own_port_and_its_replies():
