@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -48,8 +50,15 @@ def report(error: Exception) -> int:
     message = str(error)
     if isinstance(error, OSError) and error.strerror:
         message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    print(f"{PROGRAM}: {printable(message)}", file=sys.stderr)
+    say(f"{PROGRAM}: {printable(message)}")
     return BAD_INPUT
+
+
+def say(line: str) -> None:
+    """For standard error, whose failure must stop nothing."""
+    with suppress(OSError):
+        if sys.stderr:
+            print(line, file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:
@@ -74,12 +83,29 @@ def _run(argv: Sequence[str]) -> int:
     return status
 
 
+@contextmanager
+def _service_signals() -> Iterator[None]:
+    """For the seconds that `serve` takes to load, until it sets its own handlers."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # kept, for when it is ready
+    # There is no call to finish yet. As a container's first process, we get no default action.
+    handler = signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    try:
+        yield
+    except BaseException:
+        signal.signal(signal.SIGTERM, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        raise
+    for number in (signal.SIGHUP, signal.SIGTERM):  # it is on its way out
+        signal.signal(number, signal.SIG_IGN)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
     # Our matrix products are tiny, and idle BLAS threads would spin on other calls' cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        return _run(argv)
+        with _service_signals() if argv[:1] == ["serve"] else nullcontext():
+            return _run(argv)
     except BrokenPipeError:  # as in `| head`; Python would complain again while flushing at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -1,12 +1,14 @@
 """Events and progress: pleasant on a terminal, plain in a pipe."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
 from laidline_stream.base.events import Event, Foreign, Lost, Payload, PlainBits, Presence, Summary
-from laidline_stream.cli.main import printable
+from laidline_stream.cli.main import printable, say
 
 _STYLES = {
     "presence": "cyan",
@@ -54,7 +56,7 @@ class EventPrinter:
     def __init__(self, json: bool) -> None:
         self._json = json
         self._console = None
-        if not json and sys.stdout.isatty():
+        if not json and sys.stdout and sys.stdout.isatty():
             from rich.console import Console
 
             self._console = Console(highlight=False, soft_wrap=True)
@@ -76,6 +78,36 @@ class EventPrinter:
             self._console.print(Text.assemble(*parts))
         else:
             print("".join(text for text, _ in parts), flush=True)
+
+
+def drop_unwritten(stream: TextIO) -> None:
+    """Python keeps what it could not write, and would fail on it again at exit."""
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        kept = os.dup(descriptor := stream.fileno())
+        os.dup2(nowhere.fileno(), descriptor)
+        stream.flush()
+        os.dup2(kept, descriptor)
+        os.close(kept)
+
+
+class SteadyPrinter(EventPrinter):
+    """For a server, whose calls matter more than its output. It tries again with each event."""
+
+    def __init__(self, json: bool, on_missed: Callable[[], object]) -> None:
+        super().__init__(json)
+        self.missed = 0
+        self._on_missed = on_missed
+
+    def print(self, event: Event) -> None:
+        try:
+            super().print(event)
+        except (OSError, UnicodeError) as error:
+            if not self.missed:
+                cause = getattr(error, "strerror", None) or "it cannot encode an event"
+                say(f"standard output is missing events ({cause}); serving goes on")
+            self.missed += 1
+            self._on_missed()
+            drop_unwritten(sys.stdout)
 
 
 @contextmanager

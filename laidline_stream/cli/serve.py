@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING
 from laidline_stream.base.addresses import parse_address
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.cli.listen import print_events
-from laidline_stream.cli.main import report
+from laidline_stream.cli.main import report, say
 from laidline_stream.cli.options import add_reading_options, reading_options
-from laidline_stream.cli.output import EventPrinter
+from laidline_stream.cli.output import SteadyPrinter, drop_unwritten
 from laidline_stream.cli.rtp_options import add_allow_option, add_rtp_options, rtp_options
 from laidline_stream.payload.keys import Key
 
@@ -147,7 +147,7 @@ def _reload(server: Server) -> None:
     except LaidlineError as error:
         report(LaidlineError(f"the old keys stay: {error}"))
     else:
-        print(f"keys reloaded: {len(server.hub.streams.keyring)} held", file=sys.stderr, flush=True)
+        say(f"keys reloaded: {len(server.hub.streams.keyring)} held")
 
 
 async def _until_stopped(server: Server, printing: asyncio.Task[None], drain: float) -> None:
@@ -161,7 +161,8 @@ async def _until_stopped(server: Server, printing: asyncio.Task[None], drain: fl
         asyncio.create_task(server.hub.pipeline.wait_closed()),
     ):  # they end early only by failing
         task.add_done_callback(lambda _: signals.put_nowait(signal.SIGINT))
-    print("listening on", *server.urls.values(), file=sys.stderr, flush=True)
+    say(" ".join(["listening on", *server.urls.values()]))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # held back since `main`
     if await signals.get() == signal.SIGTERM:
         waits = [asyncio.create_task(wait) for wait in (server.drain(drain), signals.get())]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -175,13 +176,14 @@ async def _serve(args: argparse.Namespace) -> None:
     options = reading_options(args)
     del options["keys"]
     server = Server(_settings(args), lambda: _load_keys(args), **options)
+    printer = SteadyPrinter(args.json, server.hub.metrics.unsent.inc)
     with server.hub.feed.subscribe(_UNPRINTED_EVENTS) as events:
-        printing = asyncio.create_task(print_events(events, EventPrinter(args.json)))
+        printing = asyncio.create_task(print_events(events, printer))
         async with server:
             await _until_stopped(server, printing, args.drain)
         await printing
-    if events.missed:
-        print(f"standard output was too slow, and missed {events.missed} events", file=sys.stderr)
+    if missed := events.missed + printer.missed:
+        say(f"standard output missed {missed} events")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -189,4 +191,6 @@ def run(args: argparse.Namespace) -> int:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     asyncio.run(_serve(args))
+    if sys.stderr:
+        drop_unwritten(sys.stderr)
     return 0

@@ -10,7 +10,9 @@ from laidline_codecs import CodecError
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.server import page
 from laidline_stream.server.access import Access
-from laidline_stream.server.hub import Hub, Refused
+from laidline_stream.server.connections import NO_DESCRIPTOR, SHORTAGE
+from laidline_stream.server.hub import Hub
+from laidline_stream.server.refusals import Refused
 from laidline_stream.server.routes.registration import Registrations
 from laidline_stream.server.routes.requests import MAX_BODY_BYTES
 from laidline_stream.server.routes.status import Status
@@ -59,13 +61,18 @@ def build_app(hub: Hub, reload_keys: Callable[[], object]) -> web.Application:
         try:
             if request.path not in _OPEN_PATHS:
                 access.check(request)
-            return await handler(request)
+            with hub.connections.busy(request.transport):
+                return await handler(request)
         except Refused as refusal:
             return _error(refusal.status, refusal)
         except (LaidlineError, CodecError) as error:
             return _error(400, error)
         except TimeoutError, ConnectionError:
             return _error(408, "the request's body came too slowly, or was cut short")
+        except OSError as error:
+            if error.errno not in NO_DESCRIPTOR:
+                raise
+            return _error(503, hub.refusal(*SHORTAGE))
         except web.HTTPError as error:
             return _error(error.status, error.text)
 

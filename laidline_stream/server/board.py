@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import Any
+from weakref import WeakValueDictionary
 
 from laidline_stream.base.events import Event, Lost, Payload, Presence, Summary
 from laidline_stream.reading.inlet import Inlet
@@ -16,11 +17,20 @@ ENDED_STREAMS = 2000
 _EVENTS_KEPT = 32
 
 
+@dataclass(eq=False)
+class CallRecord:
+    """One use of a call id. Connections and registrations that overlap in time share it."""
+
+    call_id: str | None
+    holders: int = 0
+    heard: bool = False  # it has had a stream
+
+
 @dataclass(slots=True, eq=False)
 class Entry:
     name: str
     route: str
-    call_id: str | None
+    call: CallRecord
     inlet: Inlet | None = None  # let go at the end, with the scoring state behind it
     started: float = field(default_factory=time.time)
     events: deque[Event] = field(default_factory=lambda: deque(maxlen=_EVENTS_KEPT))
@@ -50,7 +60,24 @@ class Board:
     def __init__(self) -> None:
         self._live: dict[str, Entry] = {}
         self._ended: deque[Entry] = deque(maxlen=ENDED_STREAMS)
+        self._latest: WeakValueDictionary[str, CallRecord] = WeakValueDictionary()
         self._serial = count(2)
+
+    def hold(self, call_id: str) -> CallRecord:
+        """Join the call that has this id now, or else start a new one."""
+        call = self.latest(call_id)
+        if not (call and call.holders):
+            call = self._latest[call_id] = CallRecord(call_id)
+        call.holders += 1
+        return call
+
+    @staticmethod
+    def release(call: CallRecord | None) -> None:
+        if call:
+            call.holders -= 1
+
+    def latest(self, call_id: str) -> CallRecord | None:
+        return self._latest.get(call_id)
 
     def unused_name(self, name: str) -> str:
         """Gateways choose their own ids, and two live streams must not share a name."""
@@ -58,8 +85,14 @@ class Board:
             name = f"{name}~{next(self._serial)}"
         return name
 
-    def add(self, entry: Entry) -> None:
-        self._live[entry.name] = entry
+    def add(self, name: str, route: str, call_id: str | None, inlet: Inlet | None = None) -> None:
+        """A stream that belongs to no known call is one by itself, and goes by its own name."""
+        known = self.latest(call_id or name)
+        call = known if call_id and known else CallRecord(call_id)
+        if not (known and known.holders):
+            self._latest[call_id or name] = call
+        call.heard = True
+        self._live[name] = Entry(name, route, call, inlet)
 
     def record(self, event: Event) -> None:
         entry = self._live[event.stream]
@@ -80,7 +113,15 @@ class Board:
         """Live streams, then ended ones."""
         return chain(reversed(self._live.values()), reversed(self._ended))
 
-    def of_call(self, call_id: str) -> list[Entry]:
-        """A stream that belongs to no known call goes by its own name."""
-        entries = [e for e in self.newest_first() if (e.call_id or e.name) == call_id]
+    def streams_of(self, call: CallRecord | None) -> list[Entry]:
+        entries = [entry for entry in self.newest_first() if entry.call is call]
         return sorted(entries, key=lambda entry: entry.started)
+
+    def calls(self) -> dict[CallRecord, list[Entry]]:
+        """Those that wait for audio, then as `newest_first`."""
+        calls: dict[CallRecord, list[Entry]] = {
+            call: [] for call in self._latest.values() if call.holders and not call.heard
+        }
+        for entry in self.newest_first():
+            calls.setdefault(entry.call, []).append(entry)
+        return calls

@@ -41,7 +41,7 @@ class Metrics:
         self.malformed = counter("malformed_messages", "Messages that could not be read", "route")
         self.datagrams = counter("rtp_datagrams", "RTP datagrams, all and by fault", "kind")
         self.webhooks = counter("webhooks", "Webhook deliveries", "outcome")
-        self.unsent = counter("feed_dropped_events", "Events that a slow reader missed")
+        self.unsent = counter("feed_dropped_events", "Events that a slow or broken reader missed")
         self._events = counter("events", "Events reported", "event")
         self._verdicts = counter("verdicts", "Streams ended", "verdict")
         self._seconds = counter("audio_seconds", "Of ended streams, all and by kind", "kind")

@@ -1,8 +1,7 @@
 """Opens the listeners, and closes everything in the order that loses no summary."""
 
 import asyncio
-import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Self, Unpack
@@ -16,15 +15,17 @@ from laidline_stream.net.allow import AllowList
 from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.server.access import is_loopback
 from laidline_stream.server.app import build_app
+from laidline_stream.server.calls import route_fault
 from laidline_stream.server.gateways.audiosocket import AudioSocket
 from laidline_stream.server.hub import Hub
+from laidline_stream.server.logs import HttpLog
 from laidline_stream.server.routes.registration import run_counted
 from laidline_stream.server.settings import Address, Settings
 from laidline_stream.server.webhooks import Webhook
 from laidline_stream.sources.rtp import RtpSource
 from laidline_stream.streams import ReadingOptions
 
-_BACKLOG = 1024
+_ORDER = ("http", "audiosocket", "rtp")
 _LAST_READS_SECONDS = 0.2  # for audio that is already on its way when we stop
 
 
@@ -59,11 +60,15 @@ class Server:
         hub.settings = settings = await self._checked(hub.settings)
         hooks = [Webhook(url, settings.webhook_secret, hub.metrics) for url in settings.webhooks]
         async with AsyncExitStack() as stack:  # unwound in reverse
+            loop = asyncio.get_running_loop()
+            stack.callback(loop.set_exception_handler, loop.get_exception_handler())
+            loop.set_exception_handler(route_fault)
             for hook in hooks:
                 hub.sinks.append((await stack.enter_async_context(hook)).send)
             runner = web.AppRunner(
                 build_app(hub, self.reload_keys),
                 access_log=None,  # URLs may hold the token
+                logger=HttpLog(hub.refusal),
                 keepalive_timeout=settings.idle_seconds,
                 shutdown_timeout=1,
             )
@@ -73,6 +78,7 @@ class Server:
             await stack.enter_async_context(hub.pipeline)
             stack.callback(asyncio.create_task(hub.end_idle_calls()).cancel)
             await self._listen(runner, stack)
+            self.urls = dict(sorted(self.urls.items(), key=lambda url: _ORDER.index(url[0])))
             stack.push_async_callback(self._end_calls)
             self._stack = stack.pop_all()
         return self
@@ -83,6 +89,9 @@ class Server:
     async def drain(self, seconds: float) -> None:
         """Refuse new calls, and wait for those in progress to end by themselves."""
         self.hub.draining = True
+        for call in self.hub.calls:
+            if call.route == "upload":  # unlike a live call, it can be sent again
+                call.end("the server is shutting down")
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self.hub.active:  # noqa: ASYNC110 (once, at exit)
@@ -102,18 +111,7 @@ class Server:
 
     async def _listen(self, runner: web.AppRunner, stack: AsyncExitStack) -> None:
         hub, settings = self.hub, self.hub.settings
-        if settings.http:
-            site = web.TCPSite(runner, *settings.http, ssl_context=settings.tls, backlog=_BACKLOG)
-            await _bound(site.start(), settings.http)
-            scheme = "https" if settings.tls else "http"
-            self.urls["http"] = f"{scheme}://{address(*runner.addresses[0][:2])}"
-        if settings.audiosocket:
-            serve = AudioSocket(hub, self._allow).serve
-            starting = asyncio.start_server(serve, *settings.audiosocket, backlog=_BACKLOG)
-            server = await _bound(starting, settings.audiosocket)
-            stack.callback(server.close)
-            where = server.sockets[0].getsockname()[:2]
-            self.urls["audiosocket"] = f"audiosocket://{address(*where)}"
+        stack.callback(hub.connections.close)
         if settings.rtp:
             source = RtpSource(
                 *settings.rtp,
@@ -125,16 +123,17 @@ class Server:
             self.urls["rtp"] = f"rtp://{address(*await source.bind())}"
             stack.push_async_callback(asyncio.wait, [asyncio.create_task(run_counted(source, hub))])
             stack.callback(source.stop)
+        # Nothing waits from here on, so no call is taken before the server is ready.
+        if settings.http:
+            assert runner.server
+            where = hub.connections.listen(settings.http, runner.server, settings.tls)
+            self.urls["http"] = f"{'https' if settings.tls else 'http'}://{where}"
+        if settings.audiosocket:
+            protocol = AudioSocket(hub, self._allow).protocol
+            where = hub.connections.listen(settings.audiosocket, protocol)
+            self.urls["audiosocket"] = f"audiosocket://{where}"
 
     async def _end_calls(self) -> None:
         await asyncio.sleep(_LAST_READS_SECONDS)
         self.hub.draining = True
         await self.hub.end_calls(self.hub.calls, "the server is shutting down")
-
-
-async def _bound[T](starting: Awaitable[T], where: Address) -> T:
-    try:
-        return await starting
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise LaidlineError(f"cannot listen on TCP {address(*where)}: {cause}") from None

@@ -29,9 +29,9 @@ from laidline_stream.captures import is_capture, read_capture
 from laidline_stream.relay import RtpMarker
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.packet import RtpPacket
+from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways import DIALECTS
 from laidline_stream.server.gateways.audiosocket import Frames
-from laidline_stream.server.hub import Call
 from rtp_support import Tapes, ethernet, ip_packet, play, rtcp, write_capture
 from support import KEY
 

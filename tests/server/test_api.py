@@ -108,7 +108,7 @@ async def test_whip_keeps_the_packets_around_a_loss(running):
         transport._send_rtp = lossy
         assert (await running.http.patch(session, data="a=end-of-candidates")).status == 204
         await track.sent.wait()
-        (entry,) = await running.until(lambda: running.server.hub.board.of_call(CALL_ID))
+        (entry,) = await running.until(lambda: list(running.server.hub.board.newest_first()))
         await running.until(lambda: entry.inlet.findings.t > 7.9)
         assert (await running.http.delete(session)).status == 200
     (summary,) = await running.summaries()

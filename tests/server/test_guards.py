@@ -90,10 +90,11 @@ async def test_twilios_signature_opens_only_its_own_route(start):
     assert await status(running, "/events", good) == 401
 
 
-async def audiosocket_reply(running):
+async def audiosocket_reply(running, opening=b""):
     reader, writer = await asyncio.open_connection(
         "127.0.0.1", port_of(running.urls["audiosocket"])
     )
+    writer.write(opening)
     reply = await reader.read()
     writer.close()
     return reply
@@ -112,7 +113,7 @@ async def test_max_calls_holds_across_routes_and_counts_refusals(start, plain):
     async with running.http.ws_connect("/streams/twilio") as ws:
         await send(ws, [twilio_start()])
         assert await handshake(running, "/streams/vonage") == 503
-        assert await audiosocket_reply(running) == audiosocket_frame(0)
+        assert await audiosocket_reply(running, audiosocket_frame(3)) == audiosocket_frame(0)
         assert await status(running, "/detect", method="POST") == 503
         response = await running.http.post("/calls", json={"call_id": "c", "sdp": OFFER})
         assert "limit of 1 calls" in (await response.json())["error"]

@@ -21,9 +21,10 @@ from gateways import (
     telnyx_start,
     twilio_start,
 )
+from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways import DIALECTS
 from laidline_stream.server.gateways.audiosocket import Frames
-from laidline_stream.server.hub import Call, Hub
+from laidline_stream.server.hub import Hub
 from laidline_stream.server.naps import LEAST_STREAMS
 from laidline_stream.server.routes.websockets import MAX_MESSAGE_BYTES
 from laidline_stream.server.settings import Settings

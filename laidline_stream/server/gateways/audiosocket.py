@@ -8,15 +8,17 @@ from contextlib import closing, suppress
 from typing import Any
 
 from laidline_stream.net.allow import AllowList
+from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways.track import Track
-from laidline_stream.server.hub import Call, Hub, Refused
+from laidline_stream.server.hub import Hub
+from laidline_stream.server.refusals import Refused
 from laidline_stream.sources.wire import WireFormat
 
 _HEADER = struct.Struct("!BH")
 _HANG_UP, _UUID, _DTMF, _ERROR = 0x00, 0x01, 0x03, 0xFF
 _RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000, 96000, 192000)
 _AUDIO = {0x10 + n: WireFormat("S16LE", rate) for n, rate in enumerate(_RATES)}
-_READ_BYTES = 1 << 16
+_READ_BYTES = 1 << 12  # in one turn of the event loop; it may be 800 frames
 
 
 class Frames:
@@ -72,27 +74,49 @@ class AudioSocket:
         self._hub = hub
         self._allow = allow
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with closing(writer), suppress(Refused, OSError):
+    def protocol(self) -> asyncio.Protocol:
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._serve)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        hub = self._hub
+        with closing(writer), suppress(Refused, OSError, EOFError):
             peer = writer.get_extra_info("peername")
             if not peer:  # it has gone already
                 return
             if not self._allow.allows(peer[0]):
-                raise self._hub.refusal("sender", f"AudioSocket from {peer[0]}: not in --allow")
+                raise hub.refusal("sender", f"AudioSocket from {peer[0]}: not in --allow")
             try:
-                async with self._hub.call("audiosocket") as call:
-                    await self._read(reader, Frames(call), writer.transport)
+                async with asyncio.timeout(hub.settings.idle_seconds):
+                    data = await reader.readexactly(_HEADER.size)  # until then it is no call
+                with hub.connections.busy(writer.transport):
+                    async with hub.call("audiosocket") as call:
+                        call.accepted = True
+                        await self._read(data, reader, Frames(call), writer.transport)
             finally:
                 writer.write(_HEADER.pack(_HANG_UP, 0))
 
-    async def _read(self, reader: asyncio.StreamReader, frames: Frames, transport: Any) -> None:
-        stop_ticks = frames.call.on_tick(frames.flush)
+    async def _read(
+        self, data: bytes, reader: asyncio.StreamReader, frames: Frames, transport: Any
+    ) -> None:
+        call = frames.call
+        stop_ticks = call.on_tick(frames.flush)
         try:
-            while not frames.stopped and (data := await reader.read(_READ_BYTES)):
-                frames.call.heard_at = time.monotonic()
-                frames.feed(data)
-                if len(data) < _READ_BYTES:
-                    self._hub.naps.nap(transport)
+            with call.guard():
+                while data:
+                    call.heard_at = time.monotonic()
+                    frames.feed(data)
+                    if frames.stopped:
+                        break
+                    if len(data) < _READ_BYTES:
+                        self._hub.naps.nap(transport)
+                    else:  # `read` never waits while a burst lasts
+                        await asyncio.sleep(0)
+                    try:
+                        data = await reader.read(_READ_BYTES)
+                    except OSError:  # a peer that vanishes has only hung up
+                        break
         finally:
             stop_ticks()
-            frames.close()
+            with call.guard():
+                if not call.failure:
+                    frames.close()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.server.hub import MAX_ID_CHARS, Call
+from laidline_stream.server.calls import MAX_ID_CHARS, Call
 
 Fields = Mapping[str, Any]
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import ClassVar
 
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways.base import (
     Dialect,
     Fields,
@@ -14,7 +15,6 @@ from laidline_stream.server.gateways.base import (
     text_in,
 )
 from laidline_stream.server.gateways.track import Track
-from laidline_stream.server.hub import Call
 from laidline_stream.sources.wire import WireFormat
 
 _CALL_IDS = ("call_id", "callId", "callSid", "call_uuid", "uuid")

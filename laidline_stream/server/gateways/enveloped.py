@@ -4,6 +4,7 @@ import binascii
 import time
 from typing import ClassVar
 
+from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways.base import (
     Dialect,
     Fields,
@@ -13,9 +14,8 @@ from laidline_stream.server.gateways.base import (
     parse_object,
     text_in,
 )
-from laidline_stream.server.gateways.timeline import Timeline
+from laidline_stream.server.gateways.ordering import OrderedTrack
 from laidline_stream.server.gateways.track import Track
-from laidline_stream.server.hub import Call
 from laidline_stream.sources.wire import EITHER_ORDER, WireFormat
 
 _MOST_TRACKS = 4
@@ -32,14 +32,14 @@ class _Enveloped(Dialect):
         self._encoding: str | None = None
         self._rate: int | None = None
         self._channels = 1
-        self._timelines: dict[str, Timeline] = {}
+        self._tracks: dict[str, OrderedTrack] = {}
 
     def on_text(self, text: str) -> None:
         message = parse_object(text) or {}
         match message.get("event"):
             case "media" if isinstance(media := message.get("media"), dict):
                 self._on_media(media)
-            case "start" if not self._timelines:
+            case "start" if not self._tracks:
                 self._on_start(message)
             case "stop":
                 self.stopped = True
@@ -51,17 +51,17 @@ class _Enveloped(Dialect):
 
     def flush(self) -> None:
         now = time.monotonic()
-        for timeline in self._timelines.values():
-            timeline.flush(now)
+        for ordered in self._tracks.values():
+            ordered.flush(now)
 
     def close(self, fault: str | None) -> None:
-        if not self._timelines and (self._name or self.strays or fault):
-            self._timeline("inbound")  # a call without audio still gets its verdict
-        for timeline in self._timelines.values():
+        if not self._tracks and (self._name or self.strays or fault):
+            self._track("inbound")  # a call without audio still gets its verdict
+        for ordered in self._tracks.values():
             if fault:
-                timeline.track.undecodable(fault)
-            timeline.track.malformed(self.strays)
-            timeline.close()
+                ordered.track.undecodable(fault)
+            ordered.track.malformed(self.strays)
+            ordered.close()
 
     def _on_start(self, message: Fields) -> None:
         start = {**message, **object_in(message, "start")}
@@ -74,28 +74,28 @@ class _Enveloped(Dialect):
         self._channels = number_in(told, "channels") or 1
 
     def _on_media(self, media: Fields) -> None:
-        timeline = self._timeline(text_in(media, "track") or "inbound")
-        if timeline is None:
+        ordered = self._track(text_in(media, "track") or "inbound")
+        if ordered is None:
             self.strays += 1
             return
         try:
             audio = binascii.a2b_base64(media["payload"], strict_mode=True)
         except KeyError, TypeError, ValueError:
-            timeline.track.malformed()
+            ordered.track.malformed()
             return
         chunk, timestamp = number_in(media, "chunk"), number_in(media, "timestamp")
-        timeline.push(chunk, timestamp, audio, self.call.heard_at)
+        ordered.push(chunk, timestamp, audio, self.call.heard_at)
 
-    def _timeline(self, label: str) -> Timeline | None:
-        if label not in self._timelines and len(self._timelines) < _MOST_TRACKS:
+    def _track(self, label: str) -> OrderedTrack | None:
+        if label not in self._tracks and len(self._tracks) < _MOST_TRACKS:
             self._name = self._name or self.call.stream_name()
             track = Track(self.call, f"{self._name}/{label}", self._wire)
             if self.encoding_varies and not self._encoding:
                 track.undecodable(
                     f"no start message gave a format; {self.usual_encoding} is a guess"
                 )
-            self._timelines[label] = Timeline(track, self.least_leap_seconds)
-        return self._timelines.get(label)
+            self._tracks[label] = OrderedTrack(track, self.least_leap_seconds)
+        return self._tracks.get(label)
 
     def _wire(self) -> WireFormat:
         return WireFormat.named(

@@ -6,7 +6,7 @@ from laidline_codecs import CodecError
 from laidline_stream.audio.format_checks import Pace, too_many_bad
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.reading.timeline import GapCause
-from laidline_stream.server.hub import Call
+from laidline_stream.server.calls import Call
 from laidline_stream.sources.wire import WireDecoder, WireFormat, open_channels
 
 _MOST_WAITING_SECONDS = 2.0  # a burst is decoded as it comes, not kept for the next tick

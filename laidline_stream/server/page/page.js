@@ -127,7 +127,10 @@ async function poll() {
     write($("#server"), `${count(active, "live call")} · reading ${carriers.join(", ")} · ${keys}`);
     $("#server").className = "up";
     $("#empty").hidden = calls.length > 0;
-    showList($("#calls"), calls, (call) => call.call_id ?? call.streams[0].stream, "#call", showCall);
+    // An id may be used again, so a call is known by when it started too.
+    const started = (call) => Math.min(...call.streams.map((stream) => stream.started));
+    const key = (call) => `${call.call_id ?? call.streams[0].stream} ${started(call)}`;
+    showList($("#calls"), calls.filter((call) => call.streams.length), key, "#call", showCall);
   } catch (error) {
     write($("#server"), `Not connected: ${error.message}`);
     $("#server").className = "";

@@ -13,9 +13,11 @@ from aiohttp import web
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.net.allow import AllowList
 from laidline_stream.rtp import RtpCounts, RtpOptions
+from laidline_stream.server.calls import Call, on_fault
 from laidline_stream.server.gateways.base import parse_object
-from laidline_stream.server.hub import Call, Hub, SharedPort
+from laidline_stream.server.hub import Hub
 from laidline_stream.server.routes.requests import body_text, checked_call_id, local_host
+from laidline_stream.server.shared_port import SharedPort
 from laidline_stream.sources.rtp import RtpSource
 
 Reply = dict[str, Any]
@@ -42,7 +44,9 @@ async def run_counted(source: RtpSource, hub: Hub, call: Call | None = None) -> 
                 hub.metrics.datagrams.labels("all" if kind == "datagrams" else kind).inc(more)
                 setattr(seen, kind, getattr(counts, kind))
 
-    running = asyncio.create_task(source.run(call or SharedPort(hub)))
+    intake = call or SharedPort(hub)
+    on_fault.set(intake.fail)
+    running = asyncio.create_task(source.run(intake))
     stop_ticks = hub.pipeline.on_tick(count)
     try:
         await asyncio.wait([running])
@@ -81,7 +85,7 @@ def answer(sections: list[list[str]], host: str, ports: list[int]) -> str:
 class Registrations:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._replies: dict[tuple[str, str], Reply] = {}
+        self._replies: dict[tuple[str, str], asyncio.Task[Reply]] = {}
         self._turn = 0
 
     def routes(self) -> list[web.RouteDef]:
@@ -92,8 +96,6 @@ class Registrations:
         if fields is None or not isinstance(sdp := fields.get("sdp"), str):
             raise LaidlineError('send a JSON object, as in {"call_id": "a84b", "sdp": "v=0..."}')
         key = (checked_call_id(fields.get("call_id")), sdp)
-        if key in self._replies:  # a retry gets the same ports
-            return web.json_response(self._replies[key])
 
         async def live(call: Call, reply: Callable[[Reply], None]) -> None:
             call.call_id = key[0]
@@ -101,10 +103,21 @@ class Registrations:
             try:
                 await self._listen(call, sdp, local_host(request), reply)
             finally:
-                self._replies.pop(key, None)
+                if call.accepted:
+                    del self._replies[key]
 
-        self._replies[key] = await self._hub.start_call("rtp", live)
-        return web.json_response(self._replies[key], status=201)
+        async def start() -> Reply:
+            try:
+                return await self._hub.start_call("rtp", live)
+            except Exception:
+                del self._replies[key]
+                raise
+
+        # A retry gets the same ports, even while they are still being opened.
+        if not (retry := key in self._replies):
+            self._replies[key] = asyncio.create_task(start())
+        reply = await asyncio.shield(self._replies[key])
+        return web.json_response(reply, status=200 if retry else 201)
 
     async def _listen(
         self, call: Call, sdp: str, reached_host: str, reply: Callable[[Reply], None]

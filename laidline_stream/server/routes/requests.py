@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.server.hub import MAX_ID_CHARS
+from laidline_stream.server.calls import MAX_ID_CHARS
 
 MAX_BODY_BYTES = 256 << 10  # of everything but an upload
 

@@ -10,7 +10,8 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.server.board import Entry
+from laidline_stream.server.board import CallRecord, Entry
+from laidline_stream.server.connections import SHORTAGE, descriptors_are_short
 from laidline_stream.server.feed import Subscription
 from laidline_stream.server.hub import Hub
 
@@ -21,9 +22,10 @@ _KEEPALIVE_SECONDS = 15
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def _call(call_id: str | None, entries: list[Entry], held: bool) -> dict[str, Any]:
+def _call(call: CallRecord, entries: list[Entry]) -> dict[str, Any]:
     streams = [entry.to_dict() for entry in entries]
-    return {"call_id": call_id, "live": held or any(s["live"] for s in streams), "streams": streams}
+    live = call.holders > 0 or any(stream["live"] for stream in streams)
+    return {"call_id": call.call_id, "live": live, "streams": streams}
 
 
 class Status:
@@ -47,13 +49,9 @@ class Status:
         if not (limit.isdecimal() and len(limit) < 10):
             raise LaidlineError("limit must be a whole number")
         hub = self._hub
-        held = {call.call_id for call in hub.calls}
-        groups: dict[str, list[Entry]] = {}
-        for entry in hub.board.newest_first():
-            groups.setdefault(entry.call_id or entry.name, []).append(entry)
         calls = [
-            _call(group[0].call_id, sorted(group, key=lambda entry: entry.name), key in held)
-            for key, group in list(groups.items())[: int(limit)]
+            _call(call, sorted(entries, key=lambda entry: entry.name))
+            for call, entries in list(hub.board.calls().items())[: int(limit)]
         ]
         keys = {"issuers": hub.streams.keyring.issuers}
         carriers = [carrier.name for carrier in hub.streams.carriers]
@@ -61,25 +59,29 @@ class Status:
             {"active": hub.active, "carriers": carriers, **keys, "calls": calls}
         )
 
+    def _named(self, request: web.Request) -> CallRecord:
+        if call := self._hub.board.latest(request.match_info["call_id"]):
+            return call
+        raise web.HTTPNotFound(text="no such call")
+
     async def _one_call(self, request: web.Request) -> web.Response:
-        call_id = request.match_info["call_id"]
-        held = any(call.call_id == call_id for call in self._hub.calls)
-        entries = self._hub.board.of_call(call_id)
-        if not (held or entries):
-            raise web.HTTPNotFound(text="no such call")
-        return web.json_response(_call(entries[0].call_id if entries else call_id, entries, held))
+        call = self._named(request)
+        return web.json_response(_call(call, self._hub.board.streams_of(call)))
 
     async def _end_call(self, request: web.Request) -> web.Response:
         """Answers once the verdicts are in."""
-        hub, call_id = self._hub, request.match_info["call_id"]
-        await hub.end_calls((c for c in hub.calls if c.call_id == call_id), "ended by request")
-        for entry in hub.board.of_call(call_id):
+        hub, call = self._hub, self._named(request)
+        holders = (c for c in hub.calls if c.call_id == request.match_info["call_id"])
+        await hub.end_calls(holders, "ended by request")
+        for entry in (entries := hub.board.streams_of(call)):
             if entry.inlet:
                 entry.inlet.close()
             await entry.ended.wait()
-        return await self._one_call(request)
+        return web.json_response(_call(call, entries))
 
     async def _events(self, request: web.Request) -> web.StreamResponse:
+        if descriptors_are_short():
+            raise self._hub.refusal(*SHORTAGE)
         if len(self._hub.feed) > MAX_FEED_READERS:
             raise self._hub.refusal(
                 "readers", f"the limit of {MAX_FEED_READERS} readers is reached"
@@ -111,6 +113,10 @@ class Status:
             return web.json_response({"status": "draining"}, status=503)
         if self._hub.settings.workers and not self._hub.workers.ready:
             return web.json_response({"status": "no worker is ready"}, status=503)
+        # Still 200: a proxy must go on passing requests about the calls that we have.
+        now = {"max_calls": self._hub.full, "descriptors": descriptors_are_short(), "ports": False}
+        if reasons := [name for name, so in now.items() if so or self._hub.refusal.lately(name)]:
+            return web.json_response({"status": "refusing calls", "reasons": reasons})
         return web.json_response({"status": "ok"})
 
     async def _metrics(self, request: web.Request) -> web.Response:

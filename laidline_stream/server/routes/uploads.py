@@ -5,6 +5,7 @@ import ctypes
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,8 +18,9 @@ from aiohttp.http_exceptions import HttpProcessingError
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import Event, Summary
 from laidline_stream.captures.files import read_file
-from laidline_stream.server.board import Entry
-from laidline_stream.server.hub import MAX_ID_CHARS, Call, Hub
+from laidline_stream.server.calls import MAX_ID_CHARS, Call
+from laidline_stream.server.hub import Hub
+from laidline_stream.server.refusals import Refused
 from laidline_stream.server.routes.requests import checked_call_id
 from laidline_stream.streams import StreamSet
 
@@ -72,7 +74,8 @@ class Uploads:
                 call.idle_seconds = float("inf")  # receiving has its own clock
                 events = await self._read(request, call)
                 return web.json_response({"events": [event.to_dict() for event in events]})
-            raise hub.refusal("draining", f"the upload was stopped: {call.ended_by}")
+            # A proxy takes a 503 to another server, which would undo a DELETE.
+            raise Refused(f"the upload was stopped: {call.ended_by}", 503 if hub.draining else 409)
         finally:
             self._held -= 1
 
@@ -82,24 +85,32 @@ class Uploads:
             raise self._hub.refusal("upload_size", message, 413)
 
     async def _read(self, request: web.Request, call: Call) -> list[Event]:
+        stopped = threading.Event()
+
+        def watch(t: float) -> None:
+            if stopped.is_set() or t > MAX_HOURS * 3600:
+                raise _Stop
+
+        def notice_leaving() -> None:
+            if request.transport is None:
+                call.end("the client left")
+
         with _scratch() as (file, path):
             name = await self._receive(request, file)
             file.flush()
-
-            def watch(t: float) -> None:
-                if t > MAX_HOURS * 3600 or call.ended_by or request.transport is None:
-                    raise _Stop
-
             work = self._thread.submit(self._score, path, name, watch)
+            stop_ticks = call.on_tick(notice_leaving)
             try:
                 events = await asyncio.wrap_future(work)
             except _Stop:
                 message = f"the audio is over the limit of {MAX_HOURS} hours"
-                if request.transport is None:
-                    raise web.HTTPRequestTimeout from None
                 raise self._hub.refusal("upload_size", message, 413) from None
             finally:
-                if not work.done():  # its path must not come to mean another upload
+                stop_ticks()
+                stopped.set()
+                if not (work.cancel() or work.done()):
+                    file.truncate(0)  # for a reader that is not reporting progress
+                    # Its path must not come to mean another upload.
                     await asyncio.gather(asyncio.wrap_future(work), return_exceptions=True)
         return self._publish(events, call)
 
@@ -135,15 +146,18 @@ class Uploads:
 
     def _publish(self, events: list[Event], call: Call) -> list[Event]:
         board, names, published = self._hub.board, dict[str, str](), []
+        held = [board.hold(call_id) for call_id in {e.call_id for e in events} if call_id]
         for event in events:
             call_id = event.call_id or call.call_id
             if event.stream not in names:
                 names[event.stream] = board.unused_name(event.stream)
-                board.add(Entry(names[event.stream], "upload", call_id))
+                board.add(names[event.stream], "upload", call_id)
             published.append(replace(event, stream=names[event.stream], call_id=call_id))
             self._hub.publish(published[-1])
             if isinstance(event, Summary):  # a capture may use the name again
                 del names[event.stream]
+        for record in held:
+            board.release(record)
         return published
 
 

@@ -1,6 +1,9 @@
 """The WebSocket routes under /streams."""
 
+import asyncio
 import time
+from contextlib import suppress
+from itertools import count
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
@@ -8,6 +11,9 @@ from laidline_stream.server.gateways import DIALECTS, Dialect
 from laidline_stream.server.hub import Hub
 
 MAX_MESSAGE_BYTES = 4 << 20
+
+_MESSAGES_A_TURN = 128
+_MOST_REASON_BYTES = 123  # RFC 6455, 5.5
 
 
 class WebSockets:
@@ -30,10 +36,12 @@ class WebSockets:
             raise web.HTTPBadRequest(text=f"{request.path} takes a WebSocket connection")
         async with self._hub.call(gateway) as call:
             await socket.prepare(request)
+            call.accepted = True
             await self._read(socket, DIALECTS[gateway](call, request.query), request)
         code = WSCloseCode.GOING_AWAY if call.ended_by else WSCloseCode.OK
         if socket.prepared:
-            await socket.close(code=code, message=(call.ended_by or "").encode(), drain=False)
+            reason = (call.ended_by or "").encode("ascii", "replace")[:_MOST_REASON_BYTES]
+            await socket.close(code=code, message=reason, drain=False)
         return socket
 
     async def _read(
@@ -42,19 +50,26 @@ class WebSockets:
         stop_ticks = dialect.call.on_tick(dialect.flush)
         call, transport, fault = dialect.call, request.transport, None
         try:
-            while not dialect.stopped:
-                message = await socket.receive()
-                call.heard_at = time.monotonic()
-                self._hub.naps.nap(transport)
-                if message.type is WSMsgType.TEXT:
-                    dialect.on_text(message.data)
-                elif message.type is WSMsgType.BINARY:
-                    dialect.on_binary(message.data)
-                else:
-                    if getattr(message.data, "code", None) == WSCloseCode.MESSAGE_TOO_BIG:
-                        fault = f"a message was over the limit of {MAX_MESSAGE_BYTES >> 20} MB"
-                        self._hub.refusal("message_size", fault)
-                    break
+            with call.guard(), suppress(ConnectionError):  # as when a ping cannot be answered
+                for turn in count(1):
+                    if dialect.stopped or call.ended_by:
+                        break
+                    if not turn % _MESSAGES_A_TURN:
+                        await asyncio.sleep(0)  # `receive` never waits while a burst lasts
+                    message = await socket.receive()
+                    call.heard_at = time.monotonic()
+                    self._hub.naps.nap(transport)
+                    if message.type is WSMsgType.TEXT:
+                        dialect.on_text(message.data)
+                    elif message.type is WSMsgType.BINARY:
+                        dialect.on_binary(message.data)
+                    else:
+                        if getattr(message.data, "code", None) == WSCloseCode.MESSAGE_TOO_BIG:
+                            fault = f"a message was over the limit of {MAX_MESSAGE_BYTES >> 20} MB"
+                            self._hub.refusal("message_size", fault)
+                        break
         finally:
             stop_ticks()
-            dialect.close(fault)
+            with call.guard():
+                if not call.failure:
+                    dialect.close(fault)

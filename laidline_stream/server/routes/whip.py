@@ -4,12 +4,14 @@ import asyncio
 import re
 import secrets
 from collections.abc import Callable
+from typing import Any
 
 from aiohttp import web
 from aiortc import RTCConfiguration, RTCPeerConnection, RTCSessionDescription
 
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.server.hub import Call, Hub
+from laidline_stream.server.calls import Call
+from laidline_stream.server.hub import Hub
 from laidline_stream.server.routes.requests import body_text, checked_call_id, local_host
 from laidline_stream.sources.webrtc import ReceiverSource, gather_only_on
 
@@ -37,6 +39,17 @@ async def _answer(peer: RTCPeerConnection, offer: str, host: str) -> str:
     except Exception as error:  # aiortc's parser raises all kinds
         raise LaidlineError(f"the SDP offer cannot be used: {error!r}") from None
     return peer.localDescription.sdp
+
+
+def _guard_packets(call: Call, transport: Any) -> None:
+    """aiortc would take a fault in handling a packet for the end of the connection."""
+    handle = transport._handle_rtp_data
+
+    async def guarded(data: bytes, arrival_time_ms: int) -> None:
+        with call.guard():
+            await handle(data, arrival_time_ms)
+
+    transport._handle_rtp_data = guarded
 
 
 class Whip:
@@ -79,6 +92,8 @@ class Whip:
             raise LaidlineError("the offer sends no audio in Opus, G.722, PCMU or PCMA")
         if "a=candidate:" not in answer:
             raise self._hub.refusal("ports", "no WebRTC port could be opened; check --webrtc-host")
+        for transport in {t.receiver.transport for t in audio}:
+            _guard_packets(call, transport)
         name, alone = call.stream_name(), len(audio) == 1
         sources = [
             ReceiverSource(

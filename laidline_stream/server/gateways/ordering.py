@@ -12,7 +12,7 @@ _PAUSE_SECONDS = 1.0
 _FIT_SECONDS, _FITS = 0.002, 3
 
 
-class Timeline:
+class OrderedTrack:
     """Both counters are optional. Gateways differ on what a timestamp counts, so one is believed
     only once its steps have matched the audio, and only for a leap of `least_leap` seconds.
     """
