@@ -74,7 +74,8 @@ class Hub:
         """Anyone can start a stream on the shared port, so it is sure of only half the places."""
         if self.full and not self.draining and 2 * len(self.lone_streams) > self.settings.max_calls:
             least = min(self.lone_streams.values(), key=lambda i: i.findings.t + i.pending_seconds)
-            self.lone_streams.pop(least.stream).fail("it gave its place to a call on another route")
+            least.undecodable("it gave its place to a call on another route")
+            self.lone_streams.pop(least.stream).close()
             self.refusal("max_calls", "a stream on the shared RTP port gave its place to a call")
 
     @asynccontextmanager

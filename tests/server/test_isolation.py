@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 import threading
 import time
 
@@ -20,7 +21,9 @@ from gateways import (
     send_rtp,
     whip,
 )
+from laidline_stream.audio.pcm import to_int16
 from laidline_stream.rtp import RtpDemux
+from laidline_stream.rtp.sender import packetize
 from laidline_stream.server.gateways.track import Track
 from laidline_stream.server.routes import uploads
 from laidline_stream.server.shared_port import SharedPort
@@ -114,6 +117,21 @@ async def test_the_shared_port_shuts_out_no_call_and_is_heard_when_there_is_room
     assert (gave_way.stream, gave_way.verdict, call.verdict) == ("b", "undecodable", "verified")
     assert not port.open("e").closed
     assert [(await register(running, name)).status for name in "xyz"] == [201, 201, 503]
+
+
+async def test_a_refused_rtp_sender_is_heard_once_there_is_room(start, marked):
+    running = await start(max_calls=1)
+    await register(running)
+    with socket.socket(type=socket.SOCK_DGRAM) as sock:
+        for datagram in packetize(to_int16(np.tile(marked, 8))):
+            sock.sendto(datagram, ("127.0.0.1", port_of(running.urls["rtp"])))
+            await asyncio.sleep(0.002)
+            if running.metric("refused_total", reason="max_calls") and running.server.hub.calls:
+                await running.http.delete("/calls/c")
+            if any(event.event == "payload" for event in running.events):
+                break
+    assert any(event.event == "payload" for event in running.events)
+    assert running.metric("refused_total", reason="max_calls") == 1
 
 
 async def test_a_call_id_used_again_is_a_new_call(running, marked, plain):
