@@ -95,12 +95,14 @@ async def test_an_early_sighup_a_full_disk_and_idle_connections(tmp_path, key_fi
         async def crowd(url, count, **options):
             for _ in range(count):
                 _, writer = await asyncio.open_connection("127.0.0.1", port_of(url), **options)
-                stack.callback(writer.transport.abort)
+                stack.callback(lambda held=writer: held.transport.abort())  # unheld, it would close
 
         talking = await http.ws_connect("/streams/twilio")
         for url, count, context in ((https, 300, None), (https, 80, tls), (audiosocket, 300, None)):
             await crowd(url, count, ssl=context)
             assert await (await http.get("/health")).json() == {"status": "ok"}
+        metrics = await (await http.get("/metrics")).text()
+        assert float(re.search(r'refused_total{reason="idle"} (.*)', metrics)[1]) >= 680 - 64
         await send(talking, script("twilio", marked, "c"))
         await talking.close()
         ended = await (await http.delete("/calls/c")).json()
