@@ -73,13 +73,13 @@ class Scenes:
         self._paths = [parse_path(path) for path in _PATHS]
         self._path_shares = np.array(list(_PATHS.values())) / sum(_PATHS.values())
 
-    def draw(self, rng: Rng) -> tuple[Floats, Floats, Floats]:
+    def draw(self, rng: Rng, only_music: bool) -> tuple[Floats, Floats, Floats]:
         """Audio, then for each block the (speech, sound) labels and how much each one counts."""
         voice, loud = np.zeros(_LENGTH, np.float32), np.zeros(BLOCKS, np.float32)
-        has_voice = rng.random() < 0.55
+        has_voice = not only_music and rng.random() < 0.55
         if has_voice:
             voice, loud = self._talk(rng)
-        other, is_music = self._other(rng, has_voice)
+        other, is_music = self._other(rng, has_voice, only_music)
         noise, crowd = self._background(rng, has_voice or bool(other.any()))
 
         noise_powers, other_powers = block_powers(noise), block_powers(other)
@@ -136,12 +136,12 @@ class Scenes:
             loud[start:end] = 0
         return voice, loud
 
-    def _other(self, rng: Rng, has_voice: bool) -> tuple[Floats, bool]:
+    def _other(self, rng: Rng, has_voice: bool, only_music: bool) -> tuple[Floats, bool]:
         """Tones or music, and whether it is music."""
         kind = rng.random()
-        if kind < (0.4 if has_voice else 0.13):
+        if not only_music and kind < (0.4 if has_voice else 0.13):
             return np.zeros(_LENGTH, np.float32), False
-        is_music = rng.random() < 0.6
+        is_music = only_music or rng.random() < 0.6
         if not is_music:
             make = sounds.line_signal if rng.random() < 0.5 else sounds.beeps
             other = make(_TIMES, rng)
