@@ -17,7 +17,7 @@ _EDGES = (3, 8, 13, 19, 26, 35, 46, 60, 77, 97, 120)  # 90 to 3,750 Hz
 _BANDS = len(_EDGES) - 1
 _ZONES, _ZONE_BINS, _ZONE_START = 4, 24, 4  # wide bands, followed frame by frame
 
-_SILENCE = 1e-10  # mean power in a bin: -120 dBFS, far under the least that 16 bits can hold
+_SILENCE = 1e-14  # mean power in a bin at -160 dBFS: under the pauses of even a very quiet call
 _DEPTH = np.float32(1e-6)  # bins 60 dB under the block's mean all look alike
 _FLOOR_RISE = np.float32(1.4)  # a block: 15 dB a second
 _ONE = np.float32(1)
@@ -185,7 +185,7 @@ def describe(spectra: Floats, memories: Floats, out: Floats) -> None:
             _compare_ridges(levels, ridges, memory, measures)
             _follow_zones(levels, ridges, row)
             _sum_bands(measures, row)
-            row[-2], row[-1] = np.log2(min(last_level * scale + 1e-3, 1e3)), 0
+            row[-2], row[-1] = np.log2(min(float(last_level * scale) + 1e-3, 1e3)), 0
 
 
 @kernel

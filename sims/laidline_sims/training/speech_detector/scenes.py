@@ -48,8 +48,7 @@ def music_files(folder: Path, held_out: bool) -> list[Path]:
 
 def block_powers(audio: Floats) -> Floats:
     late = np.concatenate((np.zeros(_LAG, np.float32), audio))[: len(audio) // BLOCK * BLOCK]
-    powers: Floats = np.square(late).reshape(-1, BLOCK).mean(axis=1)
-    return powers
+    return np.asarray(np.square(late).reshape(-1, BLOCK).mean(axis=1), np.float32)
 
 
 def loudness(voice: Floats) -> Floats:
@@ -130,7 +129,7 @@ class Scenes:
             voice[turn * BLOCK - _LAG :] = gain * second[turn * BLOCK - _LAG :]
             loud[turn:] = second_loud[turn:]
         if rng.random() < 0.6:  # a wait, before or between turns
-            start = int(rng.choice((0, rng.integers(BLOCKS))))
+            start = int(rng.choice((0, int(rng.integers(BLOCKS)))))
             end = start + int(rng.integers(5, 65))
             voice[max(0, start * BLOCK - _LAG) : end * BLOCK - _LAG] = 0
             loud[start:end] = 0
@@ -170,6 +169,6 @@ class Scenes:
             noise = scaled_to(sounds.hiss(_TIMES, rng), 1.0)
         noise *= amplitude(-rng.choice((rng.uniform(0, 20), rng.uniform(15, 55))))
         if rng.random() < 0.15:  # a gap, or a line that opens late
-            start = int(rng.choice((0, rng.integers(_LENGTH))))
+            start = int(rng.choice((0, int(rng.integers(_LENGTH)))))
             noise[start : start + int(rng.integers(_LENGTH // 3))] = 0
         return noise, crowd
