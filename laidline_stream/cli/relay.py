@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     counts = relay.counts
     print(
         f"packets: {counts.marked} marked, {counts.unmarked} sent on unmarked, "
-        f"{counts.other} not audio, {counts.dropped} dropped",
+        f"{counts.other} not audio, {counts.dropped} dropped; {counts.failures} failures",
         file=sys.stderr,
     )
     return 0

@@ -130,7 +130,7 @@ def test_minutes_of_line_signals_raise_nothing(tones, on, period):
     t = np.arange(120 * RATE) / RATE
     signal = sum(0.1 * np.sin(2 * np.pi * hz * t) for hz in tones) * (t % period < on)
     (summary,) = detect(signal.astype(np.float32))
-    assert summary.verdict in ("unmarked", "insufficient")
+    assert summary.verdict == "insufficient"
 
 
 @pytest.mark.parametrize("audio", [silence(0), silence(10), speech(RATE, 1)])

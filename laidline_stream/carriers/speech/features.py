@@ -172,7 +172,7 @@ def describe(spectra: Floats, memories: Floats, out: Floats) -> None:
                 last_level += memory[_LAST_MEAN, k] * np.float32(1 / _BINS)
             if not _SILENCE < level < 1e12:  # a gap says nothing about the line's floor
                 memory[:_FLOOR] = 0
-                memory[_USUAL_RIDGES:] = 0
+                memory[_USUAL_RIDGES:MEMORY_ROWS] = 0
                 row[:] = 0
                 row[-1] = 1
                 continue
