@@ -84,3 +84,5 @@ class Summary(Event):
     cause: str | None = None  # why audio could not be judged
     issuer: int | None = None  # with `id`, the last payload verified
     id: int | None = None
+    speed: float | None = None  # a file was read as played this many times faster, pitch and all
+    tempo: float | None = None  # the same, with its pitch kept

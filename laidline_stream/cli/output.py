@@ -30,6 +30,8 @@ def _summary(event: Summary) -> str:
     for seconds, what in ((event.lost_seconds, "lost"), (event.dropped_seconds, "dropped")):
         if seconds:
             facts.append(f"{seconds:.2f} s {what}")
+    factors = {"speed": event.speed, "tempo": event.tempo}
+    facts += [f"{name} {factor:g}x" for name, factor in factors.items() if factor]
     facts.append(f"checked {', '.join(event.carriers)}")
     facts += [f"{name} not checked" for name in event.unchecked]
     return f"{verdict} ({'; '.join(facts)})"
