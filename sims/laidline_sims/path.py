@@ -24,7 +24,7 @@ from laidline_stream.base.errors import LaidlineError
 STEPS: Mapping[str, Callable[..., Step]] = {
     **{name: partial(Codec, name) for name in CODECS},
     **{
-        name.lower(): getattr(stages, name)
+        re.sub(r"\B(?=[A-Z])", "-", name).lower(): getattr(stages, name)
         for name in stages.__all__
         if name not in ("Codec", "Stage", "Step")
     },

@@ -1,4 +1,5 @@
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -6,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import correlate, hilbert
 
-from laidline_codecs import CODECS
+from laidline_codecs import CODECS, MissingLibrary
 from laidline_sims import stages
 from laidline_sims.path import STEPS, PhonePath, parse_path
-from laidline_sims.sound import Signal, rms
+from laidline_sims.sound import Signal, rms, scaled_to
 from laidline_sims.stages.rooms import reverberation_time, synthetic_response
 from laidline_stream.audiofile import write_audio
 from laidline_stream.base.errors import LaidlineError
@@ -19,7 +20,7 @@ RATE = 16000
 NEEDS = {
     "delay": "7", "drift": "300", "gain": "-6", "jitter": "60", "loss": "20",
     "pitch": "1", "resample": "8000",
-    "reverb": "0.3", "tempo": "2", "trim": "0.1", "white": "10", "babble": "10",
+    "reverb": "0.3", "tempo": "2", "trim": "0.1", "white": "10", "babble": "10", "talker": "10",
 }  # fmt: skip
 EVERY_STEP = [
     f"{name}:{NEEDS[name]}" if name in NEEDS else name
@@ -67,7 +68,8 @@ def test_steps_chain_in_any_order(steps):
 @pytest.mark.parametrize(
     "text",
     [*CODECS, "opus:12,nb", "opus:24,fec=10 > loss:0", "speex:27.8,wb", "mp3", "aac:96", "denoise",
-     "delay:13 > trim:0.2 > drift:2000", "tempo:5", "slip:0.3", "stretch:0.3"],
+     "delay:13 > trim:0.2 > drift:2000", "tempo:5", "slip:0.3", "stretch:0.3",
+     "opus:6", "webrtc-ns", "webrtc-agc", "resample:48000 > webrtc-ns", "compressor"],
 )  # fmt: skip
 def test_landmarks_follow_the_audio(text):
     audio = through("bandpass:700,3000", speech(RATE, 1.5))  # clear of codecs' high-pass filters
@@ -94,7 +96,9 @@ def test_codecs_keep_the_length(rate):
     assert len(through("g722 > g711a", speech(rate, 0.5)[:-7], rate=rate)) == rate // 2 - 7
 
 
-@pytest.mark.parametrize("noise", ["white:17", "babble:17", 'noise:17,"{folder}"'])
+@pytest.mark.parametrize(
+    "noise", ["white:17", "babble:17", "talker:17", 'talker:17,"{folder}"', 'noise:17,"{folder}"']
+)
 def test_noise_has_the_stated_snr(noise, tmp_path):
     folder = tmp_path / "a, b > c"
     folder.mkdir()
@@ -164,11 +168,42 @@ def test_levels():
         assert rms(through("agc:-20", level * tone(400, 4))[-RATE:]) == pytest.approx(0.1, rel=0.05)
 
 
-@pytest.mark.parametrize(("text", "least_db"), [("denoise", 1), ("denoise:floor=measured", 12)])
+@pytest.mark.parametrize(
+    ("text", "least_db"),
+    [("denoise", 1), ("denoise:floor=measured", 12), ("rnnoise", 15), ("webrtc-ns", 8)],
+)
 def test_the_denoiser_takes_out_noise(text, least_db):
     audio = np.pad(speech(RATE, 2.0), (0, RATE))
     noisy = through("white:20", audio)
     assert db(through(text, noisy)[-8000:], noisy[-8000:]) < -least_db
+
+
+def test_webrtc_gain_control_lifts_a_quiet_voice_more_than_a_loud_one():
+    audio = speech(RATE, 4.0)
+    quiet, loud = (scaled_to(audio, level) for level in (0.005, 0.15))
+    assert db(through("webrtc-agc", quiet), quiet) > db(through("webrtc-agc", loud), loud) + 4
+
+
+def test_the_compressor_divides_a_step_in_level_by_its_ratio():
+    heard = through("compressor:4,-40", np.concatenate([tone(1000) / 10, tone(1000)]))
+    assert db(heard[-4000:], heard[RATE - 4000 : RATE]) == pytest.approx(5, abs=0.1)
+
+
+def test_rnnoise_keeps_its_landmarks_and_does_not_wrap_round_on_overload():
+    audio = speech(RATE, 1.0)
+    audio *= 2 / np.abs(audio).max()
+    heard = parse_path("rnnoise").process(Signal(audio, RATE, np.zeros(1)), np.random.default_rng())
+    late = heard.count(heard.landmarks[0])
+    assert np.corrcoef(heard.samples[late:], audio[:-late])[0, 1] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("step", "module"), [("rnnoise", "pyrnnoise.rnnoise"), ("webrtc-ns", "livekit.rtc")]
+)
+def test_a_missing_library_is_named(step, module, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(MissingLibrary, match=f"pip install {module.split('.')[0]}"):
+        parse_path(step)
 
 
 def test_tempo_pitch_and_drift_are_three_things():
@@ -199,6 +234,7 @@ def test_stretch_splices_without_the_clicks_of_slip():
         ("invert:1", "too many values"),
         ("g722:band=nb", "only opus and speex"),
         ("g722:dtx", "g722 has no option 'dtx'"),
+        ("talker:5,part=test", "part needs file"),
         ("mp3:33", "kbps is one of"),
         ("room:absent.wav", "absent.wav: no such file"),
         ('room:"a.wav', "quote is not closed"),

@@ -2,11 +2,12 @@
 
 from laidline_sims.stages.base import Stage, Step
 from laidline_sims.stages.codecs import Codec
+from laidline_sims.stages.enhancers import Rnnoise, WebrtcAgc, WebrtcNs
 from laidline_sims.stages.filters import Bandpass, Denoise, Resample
-from laidline_sims.stages.levels import Agc, Clip, Gain, Invert
+from laidline_sims.stages.levels import Agc, Clip, Compressor, Gain, Invert
 from laidline_sims.stages.media import Aac, Mp3
 from laidline_sims.stages.network import Jitter, Loss
-from laidline_sims.stages.noise import Babble, Noise, White
+from laidline_sims.stages.noise import Babble, Noise, Talker, White
 from laidline_sims.stages.presets import Speakerphone
 from laidline_sims.stages.rooms import Echo, Reverb, Room
 from laidline_sims.stages.timing import Delay, Drift, Pitch, Slip, Stretch, Tempo, Trim
@@ -18,6 +19,7 @@ __all__ = [
     "Bandpass",
     "Clip",
     "Codec",
+    "Compressor",
     "Delay",
     "Denoise",
     "Drift",
@@ -31,13 +33,17 @@ __all__ = [
     "Pitch",
     "Resample",
     "Reverb",
+    "Rnnoise",
     "Room",
     "Slip",
     "Speakerphone",
     "Stage",
     "Step",
     "Stretch",
+    "Talker",
     "Tempo",
     "Trim",
+    "WebrtcAgc",
+    "WebrtcNs",
     "White",
 ]

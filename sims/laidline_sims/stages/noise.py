@@ -2,7 +2,9 @@
 
 import functools
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from laidline_sims.sound import Signal, amplitude, resample, scaled_to
 from laidline_sims.stages import recordings
 from laidline_sims.stages.base import Rng, Stage, number, required
 from laidline_stream.base.arrays import Floats
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.samples import speech_paths
 
 _BABBLE_SECONDS = 30
@@ -65,18 +68,43 @@ def _babble(sample_rate: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Noise(_Added):
-    """A recording, or one drawn from a folder."""
-
-    file: str = required()
-
+class _Recording(_Added):
     def check(self) -> None:
         recordings.load(self._files[0], RATE)
 
     @functools.cached_property
     def _files(self) -> list[str]:
-        return list(map(str, audio_files(typed_path(self.file))))
+        return list(map(str, self._find()))
+
+    @abstractmethod
+    def _find(self) -> Sequence[Path]: ...
 
     def _noise(self, length: int, sample_rate: int, rng: Rng) -> Floats:
         file = self._files[rng.integers(len(self._files))]
         return excerpt(recordings.load(file, sample_rate), length, rng)
+
+
+@dataclass(frozen=True)
+class Noise(_Recording):
+    """A recording, or one drawn from a folder."""
+
+    file: str = required()
+
+    def _find(self) -> Sequence[Path]:
+        return audio_files(typed_path(self.file))
+
+
+@dataclass(frozen=True)
+class Talker(_Recording):
+    """One other voice, from a recording, a folder or else the bundled speech."""
+
+    file: str | None = None
+    part: str | None = None
+
+    def check(self) -> None:
+        if self.part and not self.file:
+            raise LaidlineError("part needs file, a folder of a corpus")
+        super().check()
+
+    def _find(self) -> Sequence[Path]:
+        return audio_files(typed_path(self.file), self.part) if self.file else speech_paths()
