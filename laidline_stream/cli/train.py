@@ -1,9 +1,13 @@
 """Train the ripple carrier, from scratch or onward from existing weights."""
 
 import argparse
+import math
 from pathlib import Path
 
-SAVE_EVERY = 500
+from laidline_stream.base.errors import LaidlineError
+
+SAVE_EVERY = 250  # steps
+VALIDATIONS = 4  # after the one at the start
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,10 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="",
         metavar="DIR",
-        help="start from DIR, or the shipped weights",
+        help="start from DIR, or the shipped weights; a stopped run goes on with its own settings",
     )
-    parser.add_argument("--steps", type=int, default=30_000)
-    parser.add_argument("--rate", type=float, default=3e-3, help="peak learning rate")
+    parser.add_argument("--minutes", type=float, default=60.0, help="CPU time to train for")
+    parser.add_argument("--rate", type=float, default=1.5e-3, help="peak learning rate")
     parser.add_argument(
         "--adversarial",
         action="store_true",
@@ -30,11 +34,14 @@ def run(args: argparse.Namespace) -> int:
     import torch
 
     from laidline_sims.training import weights
-    from laidline_sims.training.loop import Recipe, train
+    from laidline_sims.training.loop import train
     from laidline_sims.training.networks import MarkerNetwork, ReaderNetwork
+    from laidline_sims.training.progress import Progress, Recipe
     from laidline_sims.training.validate import validate
     from laidline_stream.carriers.ripple.carrier import SHIPPED_WEIGHTS
 
+    if not (0 < args.minutes < math.inf and 0 < args.rate < math.inf):
+        raise LaidlineError("--minutes and --rate are numbers above 0")
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(args.seed)
@@ -43,17 +50,32 @@ def run(args: argparse.Namespace) -> int:
     else:
         marker, reader = weights.load(Path(args.resume or SHIPPED_WEIGHTS))
     recipe = Recipe(
-        steps=args.steps,
+        minutes=args.minutes,
         rate=args.rate,
         seed=args.seed,
         resumed=args.resume is not None,
         adversarial=args.adversarial,
     )
-    for progress in train(marker, reader, args.corpus, recipe):
-        if progress.step % SAVE_EVERY == 0 or progress.step == recipe.steps:
+    progress = (args.resume and Progress.unfinished(Path(args.resume))) or Progress(recipe)
+    print(progress.recipe, flush=True)
+
+    def report() -> None:
+        torch.backends.mkldnn.matmul.fp32_precision = "ieee"  # as the product computes
+        for name, scores in validate(marker, reader, args.corpus).items():
+            print(
+                f"tune, {name}:", ", ".join(f"{k} {v:.4g}" for k, v in scores.items()), flush=True
+            )
+        torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # only on CPUs that have it
+
+    report()
+    validated = int(progress.fraction * VALIDATIONS)
+    for _ in train(marker, reader, args.corpus, progress):
+        due = int(progress.fraction * VALIDATIONS)
+        if progress.step % SAVE_EVERY == 0 or due > validated:
             weights.save(marker, reader, args.out)
+            progress.save(args.out)
             print(progress, flush=True)
-        if progress.step % (8 * SAVE_EVERY) == 0 or progress.step == recipe.steps:
-            scores = validate(marker, reader, args.corpus)
-            print("tune:", ", ".join(f"{k} {v:.4g}" for k, v in scores.items()), flush=True)
+        if due > validated:
+            validated = due
+            report()
     return 0

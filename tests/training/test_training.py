@@ -1,11 +1,16 @@
 import shutil
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 
+from laidline_sims.stages.rooms import reverberation_time
 from laidline_sims.training import framing, weights
-from laidline_sims.training.loop import Recipe, train
+from laidline_sims.training.loop import train
+from laidline_sims.training.networks import ReaderNetwork
+from laidline_sims.training.progress import Progress, Recipe
+from laidline_sims.training.rooms import shoebox
 from laidline_stream.audiofile import write_audio
 from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.ripple import layout
@@ -34,7 +39,8 @@ def test_the_shipped_stream_computes_what_was_trained():
     assert streamed[53:93] == pytest.approx(trained[50:90], abs=1e-3)
 
 
-def test_training_resumes_from_the_shipped_weights_and_exports_usable_ones(tmp_path):
+@pytest.fixture
+def corpus(tmp_path):
     for folder in ("tts", "rir", "noise"):
         (tmp_path / folder).mkdir()
     shutil.copy(speech_paths()[2], tmp_path / "tts/a.flac")
@@ -44,10 +50,38 @@ def test_training_resumes_from_the_shipped_weights_and_exports_usable_ones(tmp_p
         tmp_path / "rir/room.wav", [(noise * 0.99 ** np.arange(24_000)).astype("f4")], 8000, 1
     )
     (tmp_path / "split.tsv").write_text("file\tpart\ntts/a.flac\ttrain\nrir/room.wav\ttrain\n")
+    return tmp_path
+
+
+def test_training_resumes_from_the_shipped_weights_and_exports_usable_ones(corpus, tmp_path):
     marker, reader = weights.load(SHIPPED_WEIGHTS)
-    *_, last = train(marker, reader, tmp_path, Recipe(steps=2, batch=6))
+    *_, last = islice(train(marker, reader, corpus, Progress(Recipe(batch=6))), 2)
     assert last.bits_per_chip > 0.03
     weights.save(marker, reader, out := tmp_path / "out")
     marked = mark(speech(8000, 4), weights=out)
     assert not np.array_equal(marked, mark(speech(8000, 4)))
     assert detect(marked, weights=out)[-1].id == 77
+
+
+@pytest.mark.parametrize("adversarial", [False, True])
+def test_a_stopped_run_goes_on_from_its_progress_until_its_minutes_are_spent(corpus, adversarial):
+    recipe = Recipe(minutes=60, batch=3, adversarial=adversarial)
+    Progress(recipe, minutes=60 - 1e-6, step=900, multipliers={"snr": 0.5}).save(corpus)
+    (last,) = train(*weights.load(SHIPPED_WEIGHTS), corpus, Progress.unfinished(corpus))
+    assert (last.recipe, last.step) == (recipe, 901)
+    assert last.multipliers["snr"] == pytest.approx(0.5, rel=0.02)
+    assert last.schedule(1000) == pytest.approx(0.01)
+    last.save(corpus)
+    assert Progress.unfinished(corpus) is None
+
+
+def test_a_reader_is_loaded_at_the_width_it_was_saved_with(tmp_path):
+    narrow = ReaderNetwork(width=16)
+    weights.save(weights.load(SHIPPED_WEIGHTS)[0], narrow, tmp_path)
+    assert torch.equal(weights.load(tmp_path)[1].front.weight, narrow.front.weight)
+
+
+def test_a_shoebox_room_decays_as_long_as_it_lasts():
+    for seed in range(5):
+        response = shoebox(np.random.default_rng(seed))
+        assert reverberation_time(response, 8000) == pytest.approx(len(response) / 8000, rel=0.25)

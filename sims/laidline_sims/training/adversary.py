@@ -7,14 +7,33 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from laidline_sims.training.channel import CODECS, Channel, Scene, carry, off_grid, received_power
+from laidline_sims.training.channel import (
+    CODECS,
+    LEVELLERS,
+    SNR_DB,
+    SUPPRESSORS,
+    Channel,
+    Scene,
+    carry,
+    off_grid,
+    received_power,
+)
 from laidline_sims.training.framing import heard_power
 from laidline_sims.training.layers import BANDS
 from laidline_sims.training.networks import ReaderNetwork
 
-STAGES = ["room", "noise", "gain:0", "bandpass > g711u", "loss:10", "denoise", *CODECS]
+STAGES = [
+    "room",
+    "noise",
+    "gain:0",
+    "bandpass > g711u",
+    "loss:10",
+    *SUPPRESSORS,
+    *LEVELLERS,
+    *CODECS,
+]
 # A room comes first or not at all, and no plausible call is coded twice at the lowest rates.
-_FIRST_ONLY = torch.tensor([stage in ("room", "amr-nb:4.75", "opus:7") for stage in STAGES])
+_FIRST_ONLY = torch.tensor([stage in ("room", "amr-nb:4.75", "opus:6") for stage in STAGES])
 ENTROPY_BONUS = 0.2  # at a tenth of this, four first picks in five are the harshest codec
 _WIDTH = 32
 
@@ -32,7 +51,7 @@ class Adversary(nn.Module):
         if stage == "room":
             return Scene(response=self._channel.room(rng), stages="gain:0")
         if stage == "noise":
-            noise = self._channel.noise(length, rng.uniform(9, 26), rng)
+            noise = self._channel.noise(length, rng.uniform(*SNR_DB), rng)
             return Scene(noise=noise, stages="gain:0")
         return Scene(stages=stage)
 

@@ -10,9 +10,9 @@ from scipy.signal import oaconvolve
 from torch import Tensor
 
 from laidline_sims.path import parse_path
-from laidline_sims.stages.rooms import synthetic_response
 from laidline_sims.training.framing import heard_power
 from laidline_sims.training.networks import ReaderNetwork
+from laidline_sims.training.rooms import draw_room
 from laidline_sims.training.speech import Voices, files_in
 from laidline_stream.audiofile import read_mono
 from laidline_stream.base.arrays import Floats
@@ -20,30 +20,38 @@ from laidline_stream.carriers.ripple import layout
 
 # Shares of the examples. Hard paths get more, since an easy one has little left to teach.
 FAMILIES = {
-    "clean": 1.0,
-    "noise": 3.0,
-    "room": 3.0,
-    "codec": 7.5,
-    "room+codec": 1.5,
-    "noise+codec": 0.7,
-    "codec+codec": 0.8,
+    "clean": 0.7,
+    "noise": 3.3,
+    "room": 3.6,
+    "codec": 6.0,
+    "room+codec": 1.7,
+    "room+suppressor": 1.0,
+    "room+noise": 0.4,
+    "noise+suppressor": 0.5,
+    "noise+codec": 0.6,
+    "noise+suppressor+codec": 0.2,
+    "codec+codec": 0.5,
 }
 CODECS = {
-    "amr-nb:4.75": 4.0,
-    "amr-nb:5.9": 1.0,
-    "amr-nb:7.4": 2.0,
-    "amr-nb:12.2": 2.0,
-    "amr-wb:8.85": 1.0,
-    "amr-wb:12.65": 1.0,
-    "opus:7": 1.0,
+    "amr-nb:4.75": 5.5,
+    "amr-nb:5.9": 0.7,
+    "amr-nb:7.4": 1.0,
+    "amr-nb:12.2": 1.0,
+    "amr-wb:8.85": 0.5,
+    "amr-wb:12.65": 0.4,
+    "opus:6": 3.0,
     "opus:8": 1.0,
-    "opus:11": 2.0,
-    "speex:8": 1.0,
-    "gsm": 1.2,
-    "g729": 0.5,
+    "opus:11": 1.0,
+    "speex:8": 0.8,
+    "gsm": 0.7,
+    "g729": 0.4,
 }
+# WebRTC's suppressor is left out, so that there is one to test on.
+SUPPRESSORS = {"rnnoise": 3.0, "denoise": 1.0, "denoise:floor=measured": 1.0}
+LEVELLERS = ("compressor", "agc")
+SNR_DB = (8, 24)
 HELD_OUT_NOISE = ("babble", "callcentre")  # the published matrices use these
-MAX_DELAY = 400  # samples; more than any two codecs add
+MAX_DELAY = 400  # samples; more than a suppressor and a codec add
 
 _parsed = lru_cache(maxsize=None)(parse_path)
 
@@ -65,7 +73,9 @@ def _pick(shares: dict[str, float], rng: np.random.Generator) -> str:
 class Channel:
     def __init__(self, corpus: Path, part: str, voices: Voices) -> None:
         self._voices = voices
-        self._rooms = [read_mono(file, layout.RATE) for file in files_in(corpus, part, ("rir",))]
+        self.measured_rooms = [
+            read_mono(file, layout.RATE) for file in files_in(corpus, part, ("rir",))
+        ]
         self._noises = [
             read_mono(file, layout.RATE)
             for file in sorted((corpus / "noise").iterdir())
@@ -74,20 +84,24 @@ class Channel:
 
     def scene(self, length: int, rng: np.random.Generator) -> Scene:
         parts = _pick(FAMILIES, rng).split("+")
-        mild = len(parts) > 1
-        stages = ["bandpass"] if rng.random() < 0.6 else []
-        if parts == ["noise"] and rng.random() < 0.25:
-            stages.append(str(rng.choice(["denoise", "denoise:floor=measured"])))
+        mild = "codec" in parts or "room" in parts
+        stages = [_pick(SUPPRESSORS, rng)] if "suppressor" in parts else []
+        if rng.random() < 0.08:
+            stages.append(str(rng.choice(LEVELLERS)))
+        if rng.random() < 0.6:
+            stages.append("bandpass")
         if parts == ["codec"]:
             stages.append(_pick(CODECS, rng))
         elif "codec" in parts:
             gentle = ["amr-nb:12.2", "amr-nb:12.2", "opus:12", "gsm"]
             stages += [str(rng.choice(gentle)) for _ in range(parts.count("codec"))]
+        elif "suppressor" in parts and rng.random() < 0.3:
+            stages.append("opus:24")
         else:
             stages.append(str(rng.choice(["g711u", "g711a", "gain:0"])))
-        if rng.random() < 0.12:
+        if rng.random() < 0.08:
             stages.append("loss:10")
-        snr_db = rng.uniform(17, 32) if mild else rng.uniform(9, 26)
+        snr_db = rng.uniform(17, 32) if mild else rng.uniform(*SNR_DB)
         return Scene(
             self.room(rng) if "room" in parts else None,
             self.noise(length, snr_db, rng) if "noise" in parts else None,
@@ -95,20 +109,16 @@ class Channel:
         )
 
     def room(self, rng: np.random.Generator) -> Floats:
-        if rng.random() < 0.55:
-            return synthetic_response(rng.uniform(0.2, 0.9), rng.uniform(-10, 5), layout.RATE, rng)
-        response = self._rooms[rng.integers(len(self._rooms))][: layout.RATE]
-        # A few rooms become many: stretch each, and damp it a little.
-        at = np.arange(0, len(response), rng.uniform(0.8, 1.25))
-        varied = np.interp(at, np.arange(len(response)), response)
-        return np.asarray(varied * np.exp(-rng.uniform(0, 4) * at / layout.RATE), np.float32)
+        return draw_room(self.measured_rooms, rng)
 
     def noise(self, length: int, snr_db: float, rng: np.random.Generator) -> Floats:
         kind = rng.random()
         if kind < 0.5:
             noise = rng.standard_normal(length, np.float32)
         elif kind < 0.75:
-            noise = self._voices.babble(length, rng)
+            noise = self._voices.babble(length, int(rng.integers(3, 10)), rng)
+        elif kind < 0.83:
+            noise = self._voices.babble(length, 1, rng)
         else:
             recording = self._noises[rng.integers(len(self._noises))]
             noise = recording[rng.integers(len(recording) - length) :][:length]

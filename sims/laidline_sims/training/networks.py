@@ -87,18 +87,18 @@ class MarkerNetwork(nn.Module):
 class ReaderNetwork(nn.Module):
     """Each hop gives the chips of a frame centred READER_LOOKAHEAD hops earlier."""
 
-    WIDTH = 96
     DILATIONS = (1, 2, 1)
     HEADROOM = 1e10  # keeps a very quiet line's softest sounds clear of the log's floor
 
-    def __init__(self) -> None:
+    def __init__(self, width: int = 96) -> None:
         super().__init__()
+        self.width = width
         self.bands = Bands(layout.READER_WINDOW // 2 + 1, layout.RATE / layout.READER_WINDOW)
         self.ripple_filter = ripple_filter()
         self.trust = Dense(2 * BANDS, 2 * BANDS, 0.3)
-        self.front = Dense(3 * BANDS, 2 * self.WIDTH)
-        self.blocks = nn.ModuleList(GatedBlock(self.WIDTH) for _ in self.DILATIONS)
-        self.out = Dense(self.WIDTH, layout.CHIPS, 0.1)
+        self.front = Dense(3 * BANDS, 2 * width)
+        self.blocks = nn.ModuleList(GatedBlock(width) for _ in self.DILATIONS)
+        self.out = Dense(width, layout.CHIPS, 0.1)
 
     def logits(self, power: Tensor, past: Past, every_hop: bool = True) -> Tensor:
         """Training knows the grid, so it skips the odd hops."""
@@ -114,7 +114,7 @@ class ReaderNetwork(nn.Module):
         change = torch.tanh(0.5 * torch.cat(changes, -1))
         levels = [relative(taps[i], taps[-1]) for i in (0, 2)]
         trust = torch.sigmoid(self.trust(torch.cat(levels, -1)))
-        x = gated(self.front(torch.cat([levels[0], 4 * change * trust], -1)), self.WIDTH)
+        x = gated(self.front(torch.cat([levels[0], 4 * change * trust], -1)), self.width)
         for block, dilation in zip(self.blocks, self.DILATIONS, strict=True):
             x = block(x, past, dilation * (layout.PHASES if every_hop else 1))
         logits: Tensor = self.out(x)

@@ -52,8 +52,8 @@ class Voices:
         level = 10 ** (rng.uniform(-32, -20) / 20) / (audio.std() + 1e-9)
         return np.asarray(audio * level, np.float32)
 
-    def babble(self, length: int, rng: np.random.Generator) -> Floats:
-        clips = [self._clips[i] for i in rng.integers(len(self._clips), size=rng.integers(3, 10))]
+    def babble(self, length: int, count: int, rng: np.random.Generator) -> Floats:
+        clips = [self._clips[i] for i in rng.integers(len(self._clips), size=count)]
         starts = [rng.integers(len(clip) - length) for clip in clips]
         talkers = [c[s : s + length] / c.std() for c, s in zip(clips, starts, strict=True)]
         mix: Floats = np.sum(talkers, axis=0)

@@ -48,9 +48,13 @@ def save(marker: MarkerNetwork, reader: ReaderNetwork, folder: Path) -> None:
     _export(reader, inputs, ["logits", "energy", "next_state"], folder / "reader.onnx")
 
 
+def _stored(path: Path) -> dict[str, torch.Tensor]:
+    return {t.name: torch.tensor(to_array(t)) for t in onnx.load(path).graph.initializer}
+
+
 def load(folder: Path) -> tuple[MarkerNetwork, ReaderNetwork]:
-    marker, reader = MarkerNetwork(), ReaderNetwork()
-    for network, name in ((marker, "marker.onnx"), (reader, "reader.onnx")):
-        stored = {t.name: to_array(t) for t in onnx.load(folder / name).graph.initializer}
-        network.load_state_dict({key: torch.tensor(stored[key]) for key in network.state_dict()})
+    of_marker, of_reader = _stored(folder / "marker.onnx"), _stored(folder / "reader.onnx")
+    marker, reader = MarkerNetwork(), ReaderNetwork(width=len(of_reader["out.weight"]))
+    for network, stored in ((marker, of_marker), (reader, of_reader)):
+        network.load_state_dict({key: stored[key] for key in network.state_dict()})
     return marker, reader
