@@ -60,12 +60,12 @@ def run(args: argparse.Namespace) -> int:
     print(progress.recipe, flush=True)
 
     def report() -> None:
-        torch.backends.mkldnn.matmul.fp32_precision = "ieee"  # as the product computes
+        torch.set_float32_matmul_precision("highest")  # as the product computes
         for name, scores in validate(marker, reader, args.corpus).items():
             print(
                 f"tune, {name}:", ", ".join(f"{k} {v:.4g}" for k, v in scores.items()), flush=True
             )
-        torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # only on CPUs that have it
+        torch.set_float32_matmul_precision("medium")  # bfloat16, on CPUs that have it
 
     report()
     validated = int(progress.fraction * VALIDATIONS)
