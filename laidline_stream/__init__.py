@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from laidline_stream.integrations import MarkedCall as MarkedCall
     from laidline_stream.integrations import read_verdict as read_verdict
     from laidline_stream.integrations import warm_up as warm_up
+    from laidline_stream.ledger import Ledger as Ledger
+    from laidline_stream.ledger import MarkingFailed as MarkingFailed
     from laidline_stream.live.pipeline import Pipeline as Pipeline
     from laidline_stream.marking.marker import Marker as Marker
     from laidline_stream.payload.keys import Key as Key
@@ -41,6 +43,7 @@ _MODULES = {
         "read_verdict",
         "warm_up",
     ],
+    "ledger": ["Ledger", "MarkingFailed"],
     "payload.keys": ["Key", "Keyring"],
     "marking.marker": ["Marker"],
     "live.pipeline": ["Pipeline"],

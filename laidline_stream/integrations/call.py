@@ -15,12 +15,14 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import Event
 from laidline_stream.carriers import CarrierChoice, CarrierChoices, Models, Weights
 from laidline_stream.integrations.failures import Failures, Stage
-from laidline_stream.integrations.ids import IdSource
+from laidline_stream.integrations.journal import Journal
 from laidline_stream.integrations.listener import CALLER, CallerVerdict, Listener
 from laidline_stream.integrations.outlet import Outlet, Part
 from laidline_stream.integrations.safe_marker import SafeMarker, Samples
 from laidline_stream.integrations.side import Side
-from laidline_stream.integrations.voice import MarkedCall, Voice, warm_carrier
+from laidline_stream.integrations.unmarked import Unmarked
+from laidline_stream.integrations.voice import IdSource, MarkedCall, Voice, warm_carrier
+from laidline_stream.ledger import IdCounter, Ledger, LedgerError
 from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.reading.warmup import warm_reading
 from laidline_stream.streams import ReadingOptions
@@ -32,12 +34,24 @@ log = logging.getLogger(__name__)
 
 def warm_up(
     *,
+    db: str | None = None,
+    id: int | IdSource | None = None,
     carrier: CarrierChoice = None,
     read_carriers: CarrierChoices = None,
     weights: Weights = None,
     device: str = "auto",
 ) -> None:
     """Load and compile as a worker starts. This blocks, and it raises where a call would not."""
+    ledger = Ledger.shared(db)
+    if id is None or isinstance(id, IdCounter):
+        ledger.check()
+        if counter := id or ledger.counter():
+            counter.check()
+    else:
+        try:
+            ledger.check()
+        except LedgerError as error:  # calls that bring their own ids are marked all the same
+            log.warning("calls will not be recorded: %s", error)
     warm_carrier(Models(carrier, weights, device, shares_weights=True))
     warm_reading(Models(read_carriers, weights, device, shares_weights=True).for_reading())
 
@@ -56,6 +70,7 @@ class BotCall:
         *,
         reference: str | None = None,
         id: int | IdSource | None = None,
+        db: str | None = None,
         on_start: Callable[[MarkedCall], object] | None = None,
         on_record: Callable[[MarkedCall], object] | None = None,
         on_failure: Callable[[Exception], object] | None = None,
@@ -75,12 +90,17 @@ class BotCall:
         )
         self._on_start, self._on_record = on_start, on_record
         self._failures = Failures(reference, on_failure)
-        self._voice = Voice(reference, self._failures)
+        self._ledger = Ledger.shared(db)
+        self._kept = self._ledger.record("bot", kind="bot", reference=reference)
+        self._journal = Journal(self._kept)
+        unmarked = Unmarked(self._kept, self._journal.add)
+        self._failures.on_marking = unmarked.failed
+        self._voice = Voice(self._ledger, self._kept, unmarked, self._failures, self._announce)
         self.listener = Listener(reference, self._failures, self._voice.payload)
         self._spare_markers: list[SafeMarker] = []
         self._marking = Side("marking", self._load_voice, self._hand_over_record, self._failures)
-        load_listener = partial(self.listener.load, held_keys, reading)
-        self._reading = Side("reading", load_listener, self.listener.close, self._failures)
+        load_reading = partial(self._load_reading, held_keys, reading)
+        self._reading = Side("reading", load_reading, self._finish_reading, self._failures)
         self._announcing: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -173,8 +193,8 @@ class BotCall:
             self.listener.end(stream)
 
     def events(self) -> AsyncIterator[Event]:
-        """Every event about the other party, from the call's first until it is closed."""
-        return self.listener.events()
+        """Every event about the other party, and each marking failure, until reading ends."""
+        return self._journal.events()
 
     async def verdict(
         self,
@@ -202,10 +222,10 @@ class BotCall:
         await self._reading.start()
 
     async def stop_marking(self) -> None:
-        await self._marking.stop()
+        await self._stop(self._marking)
 
     async def stop_reading(self) -> None:
-        await self._reading.stop()
+        await self._stop(self._reading)
 
     def new_marker(self) -> SafeMarker:
         return SafeMarker(self._voice)
@@ -222,10 +242,31 @@ class BotCall:
         assert self._key
         with self._failures.caught("marking"):
             await self._voice.load(self._key, self._id, self._models)
+
+    async def _load_reading(self, keys: Iterable[Key], options: ReadingOptions) -> None:
+        self._journal.follow(self.listener.events())
+        await self.listener.load(keys, options)
+
+    async def _finish_reading(self) -> None:
+        await self.listener.close()
+        await self._journal.close()
+
+    async def _stop(self, side: Side) -> None:
+        await side.stop()
+        if not (self._marking.running or self._reading.running):
+            spoken = self._voice.unmarked
+            self._kept.end(
+                marked_seconds=round(spoken.marked_seconds, 3),
+                unmarked_seconds=round(spoken.unmarked_seconds, 3),
+            )
+            await self._ledger.kept()
+
+    def _announce(self) -> None:
         if record := self.record:
             self._announcing = self._failures.call(self._on_start, record)
 
     async def _hand_over_record(self) -> None:
+        self._voice.stop()
         if not (record := self.record):
             return
         log.info("marked call: %s", record.to_dict())

@@ -27,6 +27,7 @@ class Failures:
 
     def __init__(self, reference: str | None, callback: Callable[[Exception], object] | None):
         self.counts: Counter[Stage] = Counter()
+        self.on_marking: Callable[[Exception], object] | None = None
         self._reference = reference
         self._callback = callback
         self._running: set[asyncio.Task[None]] = set()
@@ -37,6 +38,8 @@ class Failures:
         self.counts[stage] += 1
         with _totals_lock:
             _totals[stage] += 1
+        if stage == "marking" and self.on_marking:
+            self.on_marking(error)
         if stage != "callback":
             self.call(self._callback, error)
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from laidline_stream.integrations.unmarked import Unmarked
 from laidline_stream.marking.marker import Marker
 
 Samples = NDArray[Any]  # (samples, channels), int16 or float
@@ -23,8 +24,7 @@ _THREADS = ThreadPoolExecutor(os.cpu_count(), "laidline-marking")
 class Owner(Protocol):
     ready: bool  # until then, audio passes through
     threaded: bool
-    marked_seconds: float
-    unmarked_seconds: float
+    unmarked: Unmarked
 
     def new_marker(self, sample_rate: int) -> Marker: ...
 
@@ -95,10 +95,10 @@ class SafeMarker:
         if discards != self._discards:
             return marked[:0]
         self._held = self._held[len(marked) :]
-        self._owner.marked_seconds += len(marked) / rate
+        self._owner.unmarked.marked(len(marked) / rate)
         return marked
 
     def _pass_through(self) -> Samples:
         audio, self._held = self._held, self._held[:0]
-        self._owner.unmarked_seconds += len(audio) / self._rate
+        self._owner.unmarked.passed(len(audio) / self._rate)
         return audio

@@ -29,6 +29,10 @@ class Side:
     def begun(self) -> bool:
         return self._starting is not None
 
+    @property
+    def running(self) -> bool:
+        return self.begun and not (self._stopping and self._stopping.done())
+
     async def start(self) -> None:
         if self._stopping:
             raise LaidlineError("this call is closed; make a new BotCall for each call")
