@@ -13,7 +13,9 @@ from laidline_stream import LaidlineError, Marker
 from laidline_stream.audiofile import write_audio
 from laidline_stream.carriers import Models, audioseal
 from laidline_stream.carriers.audioseal import weights
+from laidline_stream.carriers.audioseal.checkpoint import Checkpoint
 from laidline_stream.carriers.audioseal.scorer import Window
+from laidline_stream.carriers.audioseal.settings import check_settings
 from support import KEY, detect, run_cli, speech
 
 FIRST = "detector.0.model.0.conv.conv"
@@ -92,6 +94,32 @@ def test_a_missing_or_odd_tensor_is_named(tmp_path, tensors, name, value, compla
     with pytest.raises(LaidlineError, match=complaint) as caught:
         load_saved(tmp_path, tensors if value is None else {**tensors, name: value})
     assert name in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"normalizer": True}, "normalizer"),
+        ({"normalizer": "${a.b}", "a": {"b": True}}, "normalizer"),
+        ({"sample_rate": 24000}, "sample_rate"),
+        ({"seanet": {"causal": True}}, "causal"),
+        ({"seanet": {"pad_mode": "reflect"}}, "pad_mode"),
+        ({"seanet": {"activation_params": {"alpha": 0.5}}}, "activation_params"),
+        ({"seanet": {"decoder": {"final_activation": "Tanh"}}}, "final_activation"),
+        ({"seanet": {"novelty": 1}}, "novelty"),
+    ],
+)
+def test_a_setting_that_we_would_not_follow_is_refused(tmp_path, tensors, settings, named):
+    with pytest.raises(LaidlineError, match=f"it sets {named} to"):
+        load_saved(tmp_path, {"xp.cfg": settings, "model": tensors})
+
+
+def test_settings_are_read_from_omegaconf_objects(standin_folder):
+    checkpoint = Checkpoint(standin_folder / "detector_base.pth")
+    check_settings(checkpoint)
+    checkpoint.settings.state["_content"]["seanet"].state["_content"]["causal"].state["_val"] = True
+    with pytest.raises(LaidlineError, match="it sets causal to True"):
+        check_settings(checkpoint)
 
 
 @pytest.mark.parametrize("kept", [0, 100, 300_000])

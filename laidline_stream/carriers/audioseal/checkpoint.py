@@ -32,6 +32,7 @@ class Checkpoint:
             raise
         except Exception as error:  # a damaged pickle can raise anything at all
             raise self.error(f"not a readable PyTorch checkpoint ({error})") from error
+        self.settings = saved.get("xp.cfg") if isinstance(saved, dict) else None
         for wrapper in ("best_state", "model"):
             if isinstance(saved, dict) and wrapper in saved:
                 saved = saved[wrapper]
@@ -77,11 +78,19 @@ class Checkpoint:
             raise self.error(f"unexpected tensor {min(self._tensors)}")
 
 
+class Inert:
+    """Stands for an object of any class that a pickle names, and keeps only its attributes."""
+
+    state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
 class _Unpickler(pickle.Unpickler):
     """Builds tensors and dictionaries. Any other name in the file becomes an inert object.
 
-    The published files pickle their training configuration too. We have no use for it, and
-    ignoring it, unlike listing its classes, also suits checkpoints that we have never seen.
+    Checkpoints pickle their training configuration too, in classes that we need not know.
     """
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
@@ -105,8 +114,8 @@ class _Unpickler(pickle.Unpickler):
                 return lambda tensor, *_: tensor
             case "torch", _ if name in _STORAGE_TYPES:
                 return _STORAGE_TYPES[name]
-        ignored = ("__init__", "__call__", "__setstate__", "__setitem__", "append", "extend")
-        return type("Inert", (), dict.fromkeys(ignored, lambda *_, **__: None))
+        ignored = ("__init__", "__call__", "__setitem__", "append", "extend")
+        return type("Inert", (Inert,), dict.fromkeys(ignored, lambda *_, **__: None))
 
     def persistent_load(self, pid: Any) -> tuple[str, bytes] | None:
         _, dtype, key, *_ = pid

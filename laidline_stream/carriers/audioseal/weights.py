@@ -59,6 +59,11 @@ def fetch(role: Role, folder: Path | None) -> WeightsFile:
             f"{path} is not the published streaming {role} (SHA-256 {digest}); your own "
             f"checkpoint must be the non-causal model, named {role}_base.pth"
         )
+    if not (base or streaming):  # the published files' settings are those of their model cards
+        from laidline_stream.carriers.audioseal.checkpoint import Checkpoint
+        from laidline_stream.carriers.audioseal.settings import check_settings
+
+        check_settings(Checkpoint(path))
     return WeightsFile(path, causal=streaming, published=base or streaming)
 
 
