@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.cli.file_options import add_file_options, headerless
 from laidline_stream.cli.main import report
 from laidline_stream.cli.options import add_reading_options, reading_options
 from laidline_stream.cli.output import EventPrinter, progress_bar
@@ -11,7 +12,10 @@ from laidline_stream.cli.rtp_options import add_rtp_options, rtp_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="audio, video, pcap or pcapng")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="audio, video, pcap or pcapng; - is standard input"
+    )
+    add_file_options(parser)
     add_reading_options(parser)
     add_rtp_options(parser)
     parser.add_argument(
@@ -23,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options, rtp = reading_options(args), rtp_options(args)
+    options, rtp, bare = reading_options(args), rtp_options(args), headerless(args)
 
     from laidline_stream.captures.files import read_file
     from laidline_stream.streams import StreamSet
@@ -41,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     for path in args.files:
         try:
             with progress_bar(path) as progress:
-                for event in read_file(path, streams, rtp=rtp, progress=progress):
+                for event in read_file(path, streams, rtp=rtp, headerless=bare, progress=progress):
                     printer.print(event)
                     if timeline:
                         timeline.add(event)

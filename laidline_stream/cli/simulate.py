@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.cli.file_options import add_file_options, headerless
 
 MAX_SAMPLES = 400_000_000  # stages work on the whole recording, in memory
 
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--path", required=True, help='stages in order, such as "reverb:0.3,0 > amr-nb > loss:10"'
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add_file_options(parser)
     parser.add_argument("--stages", action=_ListStages, nargs=0, help="list the stages and exit")
 
 
@@ -38,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         raise LaidlineError(f"--seed is 0 or more, not {args.seed}")
     if args.output.exists() and args.output.samefile(args.input):
         raise LaidlineError(f"{args.output}: is the input; name another file")
-    with AudioFile(args.input) as file:
+    with AudioFile(args.input, headerless=headerless(args)) as file:
         blocks, length = [], 0
         for block in file:
             blocks.append(block)
@@ -47,6 +49,8 @@ def run(args: argparse.Namespace) -> int:
                 raise LaidlineError(f"{args.input}: has over {MAX_SAMPLES:,} samples; split it")
             if not np.isfinite(block).all():
                 raise LaidlineError(f"{args.input}: holds NaN or infinite samples")
+    if file.doubt:
+        raise LaidlineError(f"{args.input}: {file.doubt}")
     rng = np.random.default_rng(args.seed)
     channels = [
         path.apply(np.concatenate([block[channel] for block in blocks]), file.sample_rate, rng)

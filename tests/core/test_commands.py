@@ -142,10 +142,11 @@ def test_a_refusal_is_one_line_and_changes_no_file(cli, tmp_path, line, cause):
 
 
 @pytest.mark.parametrize("audio", [speech(16000, 0.6), np.zeros(160_000, np.float32)])
-def test_mark_says_when_no_payload_fits(cli, audio):
+def test_mark_fails_when_no_payload_fits(cli, tmp_path, audio):
     write_wav("in.wav", audio)
     status, _, err = cli("mark in.wav out.wav --key bot.key --id 1")
-    assert status == 0 and "too short or too quiet" in err
+    assert status == 2 and "too short or too quiet" in err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bot.key", "in.wav"]
 
 
 def test_the_demo_verifies_one_call_and_leaves_the_other_quiet():

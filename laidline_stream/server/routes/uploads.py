@@ -15,6 +15,7 @@ from typing import IO
 from aiohttp import BodyPartReader, web
 from aiohttp.http_exceptions import HttpProcessingError
 
+from laidline_stream.audio.headerless import Headerless
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import Event, Summary
 from laidline_stream.captures.files import read_file
@@ -72,8 +73,11 @@ class Uploads:
                 if "call_id" in request.query:
                     call.call_id = checked_call_id(request.query["call_id"])
                 call.idle_seconds = float("inf")  # receiving has its own clock
-                events = await self._read(request, call)
-                return web.json_response({"events": [event.to_dict() for event in events]})
+                events, error = await self._read(request, call)
+                reply = {"events": [event.to_dict() for event in events]}
+                if error:
+                    return web.json_response({**reply, "error": error}, status=400)
+                return web.json_response(reply)
             # A proxy takes a 503 to another server, which would undo a DELETE.
             raise Refused(f"the upload was stopped: {call.ended_by}", 503 if hub.draining else 409)
         finally:
@@ -84,8 +88,8 @@ class Uploads:
             message = f"the upload is over the limit of {most / (1 << 20):g} MB"
             raise self._hub.refusal("upload_size", message, 413)
 
-    async def _read(self, request: web.Request, call: Call) -> list[Event]:
-        stopped = threading.Event()
+    async def _read(self, request: web.Request, call: Call) -> tuple[list[Event], str | None]:
+        stopped, told = threading.Event(), headerless_in(request)
 
         def watch(t: float) -> None:
             if stopped.is_set() or t > MAX_HOURS * 3600:
@@ -98,10 +102,10 @@ class Uploads:
         with _scratch() as (file, path):
             name = await self._receive(request, file)
             file.flush()
-            work = self._thread.submit(self._score, path, name, watch)
+            work = self._thread.submit(self._score, path, name, told, watch)
             stop_ticks = call.on_tick(notice_leaving)
             try:
-                events = await asyncio.wrap_future(work)
+                events, error = await asyncio.wrap_future(work)
             except _Stop:
                 message = f"the audio is over the limit of {MAX_HOURS} hours"
                 raise self._hub.refusal("upload_size", message, 413) from None
@@ -112,7 +116,7 @@ class Uploads:
                     file.truncate(0)  # for a reader that is not reporting progress
                     # Its path must not come to mean another upload.
                     await asyncio.gather(asyncio.wrap_future(work), return_exceptions=True)
-        return self._publish(events, call)
+        return self._publish(events, call), error
 
     async def _receive(self, request: web.Request, file: IO[bytes]) -> str:
         """Takes a form's first file, or else the whole body. Returns its name."""
@@ -132,9 +136,13 @@ class Uploads:
                     deadline.reschedule(min(loop.time(), earned) + idle)
         except (ValueError, HttpProcessingError, web.RequestPayloadError) as error:
             raise LaidlineError(f"the upload cannot be read: {error}") from None
-        return (name or "upload")[:MAX_ID_CHARS]
+        stem, suffix = os.path.splitext(name or "upload")  # noqa: PTH122 (a name, and no path)
+        return (stem[: max(1, MAX_ID_CHARS - len(suffix))] + suffix)[:MAX_ID_CHARS]
 
-    def _score(self, path: str, name: str, watch: Callable[[float], None]) -> list[Event]:
+    def _score(
+        self, path: str, name: str, told: Headerless, watch: Callable[[float], None]
+    ) -> tuple[list[Event], str | None]:
+        """The events, and the error that came after them if the file is damaged."""
         live = self._hub.streams
         streams = StreamSet(live.keyring, carrier=live.carriers)
 
@@ -142,7 +150,18 @@ class Uploads:
             watch(max((inlet.findings.t for inlet in streams.inlets.values()), default=0))
 
         rtp = self._hub.settings.rtp_options
-        return list(read_file(path, streams, name=name, rtp=rtp, progress=progress))
+        events: list[Event] = []
+        try:
+            for event in read_file(
+                path, streams, name=name, rtp=rtp, headerless=told, progress=progress
+            ):
+                events.append(event)
+        except LaidlineError as error:
+            ended = {event.stream for event in events if isinstance(event, Summary)}
+            if not ended:
+                raise
+            return [event for event in events if event.stream in ended], str(error)
+        return events, None
 
     def _publish(self, events: list[Event], call: Call) -> list[Event]:
         board, names, published = self._hub.board, dict[str, str](), []
@@ -159,6 +178,15 @@ class Uploads:
         for record in held:
             board.release(record)
         return published
+
+
+def headerless_in(request: web.Request) -> Headerless:
+    """What `?encoding=` and `?rate=` say of a file that has no header."""
+    try:
+        rate = int(request.query["rate"]) if "rate" in request.query else None
+    except ValueError:
+        raise LaidlineError("`rate` is a whole number of hertz, as in 8000") from None
+    return Headerless.given(request.query.get("encoding"), rate)
 
 
 async def _first_file(request: web.Request) -> BodyPartReader:
