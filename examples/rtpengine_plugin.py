@@ -16,12 +16,18 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from dataclasses import dataclass, field
+from http.client import HTTPException
 from typing import Any
+from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 POLL_SECONDS = 0.25
 TIMEOUT_SECONDS = 10
+RESEND_SECONDS = (0.25, 0.5, 1, 2)  # to wait for each copy of a command
+RETRY_SECONDS, MOST_RETRY_SECONDS = 0.5, 5  # doubling
+TROUBLE = (OSError, HTTPException, ValueError)
 OUR_TAG = "laidline-"  # then the tag of the party that we listen to
 
 
@@ -33,59 +39,89 @@ class Rtpengine:
         self._address = (host, int(port))
 
     def ask(self, command: str, fields: dict[str, Any]) -> dict[str, Any]:
+        # rtpengine answers a repeated cookie from its cache, so a resent command runs only once.
+        message = f"{secrets.token_hex(8)} {json.dumps({'command': command, **fields})}".encode()
         with socket.socket(type=socket.SOCK_DGRAM) as sock:
-            sock.settimeout(TIMEOUT_SECONDS)
             sock.connect(self._address)
-            sock.send(
-                f"{secrets.token_hex(8)} {json.dumps({'command': command, **fields})}".encode()
-            )
-            reply: dict[str, Any] = json.loads(sock.recv(65535).partition(b" ")[2])
+            for seconds in RESEND_SECONDS:
+                sock.settimeout(seconds)
+                sock.send(message)
+                with suppress(TimeoutError):
+                    reply: dict[str, Any] = json.loads(sock.recv(65535).partition(b" ")[2])
+                    break
+            else:
+                raise TimeoutError(f"rtpengine did not answer `{command}`")
         if reply["result"] == "error":
             raise OSError(f"rtpengine refused `{command}`: {reply['error-reason']}")
         return reply
+
+
+@dataclass
+class Call:
+    tags: dict[str, str] = field(default_factory=dict)  # by the port that its media comes from
+    attached: set[str] = field(default_factory=set)
+    retry_at: float = 0.0
+    retry_seconds: float = RETRY_SECONDS
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 class Plugin:
     def __init__(self, rtpengine: Rtpengine, server: str) -> None:
         self._rtpengine = rtpengine
         self._server = server.rstrip("/")
-        # For each call, its parties' SIP tags by the port that rtpengine sends their media from.
-        self._calls: dict[str, dict[str, str]] = {}
+        self._calls: dict[str, Call] = {}
 
     def attach(self, call_id: str, tag: str) -> None:
-        """Have what one party says sent to the server."""
-        tags = self._calls.setdefault(call_id, {})
+        """Have what one party says sent to the server. If it raises, it may be called again."""
+        call = self._calls.setdefault(call_id, Call())
         plain = {"transport-protocol": "RTP/AVP", "ICE": "remove"}  # whatever the call itself uses
         request = {"call-id": call_id, "from-tag": tag, "to-tag": OUR_TAG + tag, **plain}
         offer = self._rtpengine.ask("subscribe request", request)["sdp"]
-        tags |= dict.fromkeys(re.findall(r"\nm=audio (\d+)", offer), tag)
+        call.tags |= dict.fromkeys(re.findall(r"\nm=audio (\d+)", offer), tag)
         answer = self._http("POST", "/calls", {"call_id": call_id, "sdp": offer})["sdp"]
         self._rtpengine.ask("subscribe answer", {**request, "sdp": answer})
+        call.attached.add(tag)
 
     def detach(self, call_id: str) -> None:
-        """Stop listening, and print each party's summary."""
-        tags = self._calls.pop(call_id)
+        """Stop listening, and print each party's summary. If it raises, it may be called again."""
+        tags, streams = self._calls[call_id].tags, []
         for tag in set(tags.values()):
-            with suppress(OSError):  # the call may be gone already
+            with suppress(*TROUBLE):  # the call may be gone already
                 ours = {"call-id": call_id, "from-tag": tag, "to-tag": OUR_TAG + tag}
                 self._rtpengine.ask("unsubscribe", ours)
-        for stream in self._http("DELETE", f"/calls/{quote(call_id, safe='')}")["streams"]:
+        try:
+            streams = self._http("DELETE", f"/calls/{quote(call_id, safe='')}")["streams"]
+        except HTTPError as error:
+            if error.code >= 500:
+                raise
+            say(f"{call_id!r} was not checked: {error}")
+        del self._calls[call_id]
+        for stream in streams:
             port = stream["stream"].rpartition(":")[2].partition("/")[0]  # of HOST:PORT/SSRC
             print(json.dumps({"tag": tags.get(port), **stream["events"][-1]}), flush=True)
 
-    def follow(self, call_ids: list[str]) -> None:
+    def follow(self, call_ids: list[str], last: bool = False) -> None:
         """Attach to the answered calls among these, and detach from all others."""
         for call_id in {*call_ids, *self._calls}:
+            call = self._calls.get(call_id, Call())
+            if time.monotonic() < call.retry_at and not last:
+                continue
             try:
                 parties = self._parties(call_id) if call_id in call_ids else []
                 if len(parties) < 2 and call_id in self._calls:
                     self.detach(call_id)
-                elif len(parties) >= 2 and call_id not in self._calls:
-                    for tag in parties:
+                elif len(parties) >= 2 and (new := set(parties) - call.attached):
+                    self._calls[call_id] = call
+                    for tag in new:
                         self.attach(call_id, tag)
-                    print(f"attached to {call_id!r}", file=sys.stderr, flush=True)
-            except OSError as error:  # one call's trouble must not stop the others
-                print(f"{call_id!r}: {error}", file=sys.stderr, flush=True)
+                    say(f"attached to {call_id!r}")
+            except TROUBLE as error:  # one call's trouble must not stop the others
+                say(f"{call_id!r}: {error}")
+                call.retry_at = time.monotonic() + call.retry_seconds
+                call.retry_seconds = min(2 * call.retry_seconds, MOST_RETRY_SECONDS)
 
     def _parties(self, call_id: str) -> list[str]:
         """A subscription keeps a call listed after its BYE, but the parties lose their ports."""
@@ -114,12 +150,14 @@ def main() -> None:
     plugin = Plugin(rtpengine, args.server)
     try:
         while True:
-            plugin.follow(rtpengine.ask("list", {"limit": 1000})["calls"])
-            time.sleep(POLL_SECONDS)
+            try:
+                plugin.follow(rtpengine.ask("list", {"limit": 1000})["calls"])
+                time.sleep(POLL_SECONDS)
+            except TROUBLE as error:  # it may be restarting, and its calls may outlive that
+                say(f"rtpengine at {args.ng}: {error}")
+                time.sleep(MOST_RETRY_SECONDS)
     except KeyboardInterrupt:
-        plugin.follow([])
-    except OSError as error:
-        sys.exit(f"rtpengine at {args.ng}: {error}")
+        plugin.follow([], last=True)
 
 
 if __name__ == "__main__":

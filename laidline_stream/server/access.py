@@ -3,6 +3,7 @@
 import base64
 import hmac
 import ipaddress
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -25,6 +26,16 @@ def is_loopback(host: str | None) -> bool:
 def twilio_signature(auth_token: str, url: str) -> str:
     digest = hmac.digest(auth_token.encode(), url.encode(errors="replace"), "sha1")
     return base64.b64encode(digest).decode()
+
+
+def _twilio_urls(base: str) -> Iterator[str]:
+    """Twilio signs a URL sometimes with its port and sometimes without, and tries both itself."""
+    authority, slash, prefix = base.partition("/")
+    host = re.sub(r":\d+$", "", authority)
+    for scheme, usual_port in (("wss", 443), ("ws", 80)):
+        for name in (host, authority if authority != host else f"{host}:{usual_port}"):
+            for end in ("", "/"):
+                yield f"{scheme}://{name}{slash}{prefix}{_TWILIO_PATH}{end}"
 
 
 def _same(offered: str, secret: str) -> bool:
@@ -98,8 +109,4 @@ class Access:
         public = self._settings.public_url
         base = public.split("://")[-1].rstrip("/") if public else request.headers.get("Host", "")
         offered = request.headers.get("X-Twilio-Signature", "")
-        return any(
-            _same(offered, twilio_signature(auth_token, f"{scheme}://{base}{_TWILIO_PATH}{end}"))
-            for scheme in ("wss", "ws")
-            for end in ("", "/")
-        )
+        return any(_same(offered, twilio_signature(auth_token, url)) for url in _twilio_urls(base))

@@ -90,6 +90,23 @@ async def test_twilios_signature_opens_only_its_own_route(start):
     assert await status(running, "/events", good) == 401
 
 
+@pytest.mark.parametrize(
+    ("public", "signed", "expected"),
+    [
+        ("calls.example", "calls.example:443", 101),
+        ("calls.example:443", "calls.example", 101),
+        ("calls.example:8443/a", "calls.example/a", 101),
+        ("calls.example:8443/a", "calls.example:8443/a", 101),
+        ("calls.example:8443", "calls.example:9443", 403),
+    ],
+)
+async def test_twilio_may_sign_with_or_without_the_port(start, public, signed, expected):
+    running = await start(twilio_token="12345", public_url=f"https://{public}")
+    digest = hmac.digest(b"12345", f"wss://{signed}/streams/twilio".encode(), "sha1")
+    headers = {"X-Twilio-Signature": base64.b64encode(digest).decode()}
+    assert await handshake(running, "/streams/twilio", headers) == expected
+
+
 async def audiosocket_reply(running, opening=b""):
     reader, writer = await asyncio.open_connection(
         "127.0.0.1", port_of(running.urls["audiosocket"])

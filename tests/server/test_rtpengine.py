@@ -8,11 +8,13 @@ import socket
 import subprocess
 import sys
 from asyncio.subprocess import PIPE
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from gateways import OFFER
 from laidline_stream.audio.pcm import to_int16
 from laidline_stream.rtp.sender import packetize
 from support import need_program
@@ -53,7 +55,19 @@ def control_address():
             daemon.kill()
 
 
-async def test_the_plugin_reports_each_leg_by_its_tag(control_address, running, marked, plain):
+def test_a_lost_reply_is_asked_for_again_under_the_same_cookie():
+    with phone() as daemon, ThreadPoolExecutor(1) as thread:
+        asked = thread.submit(Rtpengine(f"127.0.0.1:{daemon.getsockname()[1]}").ask, "ping", {})
+        first, (second, sender) = daemon.recv(2000), daemon.recvfrom(2000)
+        daemon.sendto(second.split()[0] + b' {"result": "pong"}', sender)
+        assert first == second and asked.result() == {"result": "pong"}
+
+
+async def test_the_plugin_outlasts_a_503_and_reports_each_leg(
+    control_address, start, marked, plain
+):
+    running = await start(max_calls=2)
+    await running.http.post("/calls", json={"call_id": "other", "sdp": OFFER})
     ask, call = Rtpengine(control_address).ask, {"call-id": "a84b/7@pc33", "from-tag": "bot"}
     options = ["--ng", control_address, "--server", running.urls["http"]]
     plugin = await asyncio.create_subprocess_exec(
@@ -68,7 +82,9 @@ async def test_the_plugin_reports_each_leg_by_its_tag(control_address, running, 
         for sock, reply in ((bot, answer), (person, offer)):
             sock.connect(("127.0.0.1", int(re.search(r"m=audio (\d+)", reply["sdp"])[1])))
         async with asyncio.timeout(60):
-            assert b"attached" in await plugin.stderr.readline()
+            assert b"503" in await plugin.stderr.readline()
+            await running.http.delete("/calls/other")
+            await plugin.stderr.readuntil(b"attached")
             legs = packetize(to_int16(marked), ssrc=1), packetize(to_int16(plain), ssrc=2)
             for from_bot, from_person in zip(*legs, strict=True):
                 bot.send(from_bot)

@@ -60,6 +60,30 @@ async def test_each_track_is_a_stream(running, marked, plain):
     ]
 
 
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("wobble", [None, 3, 9])
+@pytest.mark.parametrize("dropped", [0, 10])
+def test_only_real_loss_counts_however_two_tracks_are_numbered(plain, shared, wobble, dropped):
+    payloads, rng = frames(plain[:32000], "pcmu"), np.random.default_rng(0)
+    messages = list(chain(*zip(media(payloads), media(payloads, "outbound"), strict=True)))
+    for n, message in enumerate(messages):
+        fields = message["media"]
+        timestamp = int(fields.pop("timestamp"))
+        if wobble:
+            fields["timestamp"] = timestamp + int(rng.integers(-wobble, wobble + 1))
+        if shared:
+            fields["chunk"] = n + 1
+    del messages[200 : 200 + 2 * dropped]
+    dialect = DIALECTS["twilio"](call := offline_call("twilio"), {})
+    for n, message in enumerate([twilio_start(), *messages]):
+        call.heard_at = 0.01 * n
+        dialect.on_text(json.dumps(message))
+    dialect.close(None)
+    call.hub.sinks.append((events := []).append)
+    call.hub.streams.close()
+    assert [e.lost_seconds for e in events] == [pytest.approx(0.02 * dropped, abs=0.021)] * 2
+
+
 async def test_each_stereo_channel_is_a_stream(running, marked, plain):
     about = {"callSid": "c", "sampleRate": 8000, "mixType": "stereo"}
     data = b"".join(frames(np.stack([plain, marked], 1).ravel()))

@@ -14,7 +14,7 @@ from laidline_stream.server.gateways.base import (
     parse_object,
     text_in,
 )
-from laidline_stream.server.gateways.ordering import OrderedTrack
+from laidline_stream.server.gateways.ordering import Numbering, OrderedTrack
 from laidline_stream.server.gateways.track import Track
 from laidline_stream.sources.wire import EITHER_ORDER, WireFormat
 
@@ -33,6 +33,7 @@ class _Enveloped(Dialect):
         self._rate: int | None = None
         self._channels = 1
         self._tracks: dict[str, OrderedTrack] = {}
+        self._numbering = Numbering()
 
     def on_text(self, text: str) -> None:
         message = parse_object(text) or {}
@@ -94,7 +95,7 @@ class _Enveloped(Dialect):
                 track.undecodable(
                     f"no start message gave a format; {self.usual_encoding} is a guess"
                 )
-            self._tracks[label] = OrderedTrack(track, self.least_leap_seconds)
+            self._tracks[label] = OrderedTrack(track, self._numbering, self.least_leap_seconds)
         return self._tracks.get(label)
 
     def _wire(self) -> WireFormat:

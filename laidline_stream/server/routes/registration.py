@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import re
 import time
 from collections.abc import Callable
 from dataclasses import fields as dataclass_fields
@@ -15,6 +14,7 @@ from laidline_stream.net.allow import AllowList
 from laidline_stream.rtp import RtpCounts, RtpOptions
 from laidline_stream.server.calls import Call, on_fault
 from laidline_stream.server.gateways.base import parse_object
+from laidline_stream.server.gateways.offer import Offer
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.routes.requests import body_text, checked_call_id, local_host
 from laidline_stream.server.shared_port import SharedPort
@@ -22,13 +22,11 @@ from laidline_stream.sources.rtp import RtpSource
 
 Reply = dict[str, Any]
 
-MAX_AUDIO_SECTIONS = 8
 RINGING_IDLES = 5  # a call may ring or be on hold for this many times the idle limit
 
 _STREAMS_A_PORT = 8
 _PORT_TRIES = 64
 _COUNTED = [field.name for field in dataclass_fields(RtpCounts)]
-_ECHOED = ("a=rtpmap:", "a=fmtp:", "a=mid:", "a=label:")
 
 
 async def run_counted(source: RtpSource, hub: Hub, call: Call | None = None) -> None:
@@ -55,31 +53,6 @@ async def run_counted(source: RtpSource, hub: Hub, call: Call | None = None) -> 
         source.stop()
         await running
         count()
-
-
-def split_sections(sdp: str) -> list[list[str]]:
-    """The lines of each `m=` section."""
-    sections = re.split(r"^[ \t]*(?=m=)", sdp, flags=re.MULTILINE)[1:]
-    return [[line.strip() for line in section.splitlines()] for section in sections]
-
-
-def _is_audio(section: list[str]) -> bool:
-    return section[0].lower().split()[0] == "m=audio" and section[0].split()[1:2] != ["0"]
-
-
-def answer(sections: list[list[str]], host: str, ports: list[int]) -> str:
-    """Receive-only, accepting every audio codec offered and nothing else (RFC 3264)."""
-    where = f"IN IP{ipaddress.ip_address(host).version} {host}"
-    lines = ["v=0", f"o=- {ports[0]} 1 {where}", "s=laidline-stream", f"c={where}", "t=0 0"]
-    unused = iter(ports)
-    for section in sections:
-        kind, *rest = section[0].split()
-        if _is_audio(section):
-            lines.append(" ".join([kind, str(next(unused)), "RTP/AVP", *rest[2:]]))
-            lines += [*(line for line in section if line.startswith(_ECHOED)), "a=recvonly"]
-        else:
-            lines.append(" ".join([kind, "0", *rest[1:]]))
-    return "\r\n".join([*lines, ""])
 
 
 class Registrations:
@@ -122,23 +95,18 @@ class Registrations:
     async def _listen(
         self, call: Call, sdp: str, reached_host: str, reply: Callable[[Reply], None]
     ) -> None:
-        hub, sections = self._hub, split_sections(sdp)
-        audio = ["\n".join(section) for section in sections if _is_audio(section)]
-        if not 0 < len(audio) <= MAX_AUDIO_SECTIONS:
-            raise LaidlineError(
-                f"the SDP needs 1 to {MAX_AUDIO_SECTIONS} open `m=audio` lines, got {len(audio)}"
-            )
+        hub, offer = self._hub, Offer(sdp)
         host = hub.settings.rtp[0] if hub.settings.rtp else reached_host
         AllowList(hub.settings.allow).require_for(host)
         sources: list[RtpSource] = []
         try:
-            for section in audio:
-                sources.append(await self._bound(call, host, RtpOptions(section)))
+            for options in offer.accepted:
+                sources.append(await self._bound(call, host, options))
             ports = [(await source.bind())[1] for source in sources]
             if ipaddress.ip_address(host).is_unspecified:
                 host = reached_host
             where = {"host": host, "port": ports[0], "ports": ports}
-            reply({"call_id": call.call_id, **where, "sdp": answer(sections, host, ports)})
+            reply({"call_id": call.call_id, **where, "sdp": offer.answer(host, ports)})
             async with asyncio.TaskGroup() as group:
                 for source in sources:
                     group.create_task(run_counted(source, hub, call))

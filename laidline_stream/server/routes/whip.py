@@ -60,6 +60,8 @@ class Whip:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post("/whip", self._publish),
+            web.get("/whip", self._describe),
+            web.get("/whip/{session}", self._describe),
             web.patch("/whip/{session}", self._trickle),
             web.delete("/whip/{session}", self._end),
         ]
@@ -114,6 +116,12 @@ class Whip:
         if call := self._sessions.get(request.match_info["session"]):
             return call
         raise web.HTTPNotFound(text="no such WHIP session")
+
+    async def _describe(self, request: web.Request) -> web.Response:
+        """Neither the endpoint nor a session has any content (RFC 9725, 4.1)."""
+        if "session" in request.match_info:
+            self._session(request)
+        return web.Response(status=204)
 
     async def _trickle(self, request: web.Request) -> web.Response:
         self._session(request)
