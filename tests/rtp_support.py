@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import dpkt
 import numpy as np
 
+from laidline_stream.reading.verdict import Findings
 from laidline_stream.rtp import RtpDemux, RtpOptions
 from laidline_stream.rtp.packet import parse
 from support import COMMAND
@@ -57,6 +58,7 @@ class Tape:
         self.blocks, self.gaps, self.rates = [], [], set()
         self.seconds = self.pending_seconds = 0.0
         self.cause, self.closed = None, False
+        self.findings = Findings()
 
     def write(self, pcm, sample_rate):
         assert not self.closed
@@ -74,6 +76,7 @@ class Tape:
     def fail(self, cause):
         if not self.closed:
             self.cause, self.closed = cause, True
+            self.findings = Findings(failure=cause)
 
     def close(self):
         assert not self.closed
@@ -110,9 +113,13 @@ def play(datagrams, payload_types=None, spacing=0.02, **demux_options):
     return tapes, demux.counts
 
 
-def ip_packet(payload, source=("10.0.0.1", 4000), to=("10.0.0.2", 6000), tcp=False):
+def ip_packet(payload, source=("10.0.0.1", 4000), to=("10.0.0.2", 6000), tcp=False, seq=0):
     ports = {"sport": source[1], "dport": to[1], "data": payload}
-    segment = dpkt.tcp.TCP(**ports) if tcp else dpkt.udp.UDP(ulen=8 + len(payload), **ports)
+    segment = (
+        dpkt.tcp.TCP(seq=seq, flags=16, **ports)
+        if tcp
+        else dpkt.udp.UDP(ulen=8 + len(payload), **ports)
+    )
     protocol = 6 if tcp else 17
     if ":" in source[0]:
         src, dst = (socket.inet_pton(socket.AF_INET6, end[0]) for end in (source, to))
@@ -146,7 +153,7 @@ class Live:
         self.events = []
         self._lines = queue.Queue()
         ready = process.stderr.readline()
-        assert "listening on rtp://" in ready, ready
+        assert "listening on " in ready, ready
         self.port = int(ready.split(",")[0].rsplit(":", 1)[1])
         self._reading = threading.Thread(target=lambda: [*map(self._lines.put, process.stdout)])
         self._reading.start()

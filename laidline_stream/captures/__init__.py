@@ -1,4 +1,4 @@
-"""Calls recorded as pcap or pcapng files."""
+"""Calls in pcap or pcapng files, and in live mirrors."""
 
 from laidline_stream.captures.calls import read_capture
 from laidline_stream.captures.records import is_capture

@@ -1,8 +1,9 @@
 """From a captured frame down to its UDP or TCP payload."""
 
 import struct
+from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import dpkt
 from dpkt.ethernet import Ethernet
@@ -11,39 +12,28 @@ from dpkt.ip6 import IP6
 from dpkt.tcp import TCP
 from dpkt.udp import UDP
 
-PacketFlow = tuple[bytes, int, bytes, int]  # source address and port, then the destination's
+from laidline_stream.captures.segment import Segment, remember
+from laidline_stream.captures.tunnels import VXLAN_PORTS, inside_gre, inside_udp, raw_ip, typed
 
-_VXLAN_PORT = 4789  # cloud traffic mirroring
-_MOST_TUNNELS = 3
+_MOST_TUNNELS = 4
 _MOST_REASSEMBLIES = 256
 _MOST_FRAGMENTS = 64
+_WIREGUARD_DATA = b"\4\0\0\0"
+_IPSEC_PORT = 4500
+_TUNNEL_PORTS = frozenset((_IPSEC_PORT, *VXLAN_PORTS))  # whose packets may start as RTP does
+_UNJOINED = "IP packets with a fragment missing"
+_ENCRYPTED = "packets in an encrypted tunnel (IPsec or WireGuard)"
 # dpkt lets a few plain errors out on frames that are cut short or nested without end.
 _BAD_FRAME = (dpkt.Error, struct.error, LookupError, AttributeError, TypeError, RecursionError)
-
-
-class Segment(NamedTuple):
-    flow: PacketFlow
-    payload: bytes
-    is_udp: bool
-    cut: bool  # the capture kept only the start of it
-
-
-def _raw_ip(frame: bytes) -> Any:
-    return IP(frame) if frame[0] >> 4 == 4 else IP6(frame)
-
-
-def _cooked(ether_type: bytes, payload: bytes) -> Any:
-    # As Ethernet, because dpkt looks for VLAN tags only there.
-    return Ethernet(bytes(12) + ether_type + payload)
 
 
 # By the numbers at tcpdump.org/linktypes.html
 LINK_LAYERS: dict[int, Callable[[bytes], Any]] = {
     1: Ethernet,
-    113: lambda frame: _cooked(frame[14:16], frame[16:]),  # SLL
-    276: lambda frame: _cooked(frame[:2], frame[20:]),  # SLL2
-    **dict.fromkeys((0, 108), lambda frame: _raw_ip(frame[4:])),  # BSD loopback
-    **dict.fromkeys((12, 14, 101, 228, 229), _raw_ip),
+    113: lambda frame: typed(frame[14:16], frame[16:]),  # SLL
+    276: lambda frame: typed(frame[:2], frame[20:]),  # SLL2
+    **dict.fromkeys((0, 108), lambda frame: raw_ip(frame[4:])),  # BSD loopback
+    **dict.fromkeys((12, 14, 101, 228, 229), raw_ip),
 }
 
 
@@ -70,38 +60,67 @@ def _plain_udp(link_type: int, frame: bytes) -> Segment | None:
 class Dissector:
     """Keeps the IP fragments that it has yet to join: a long INVITE often comes in two."""
 
-    def __init__(self) -> None:
+    def __init__(self, unread: Counter[str]) -> None:
+        self._unread = unread
         self._fragments: dict[tuple[bytes, bytes, int], dict[int, tuple[bytes, bool]]] = {}
+        self._joined: dict[tuple[bytes, bytes, int], set[tuple[bytes, bool]]] = {}
 
     def segment(self, link_type: int, frame: bytes) -> Segment | None:
-        try:
-            segment = _plain_udp(link_type, frame) or self._descend(LINK_LAYERS[link_type](frame))
-            for _ in range(_MOST_TUNNELS):
-                if not (segment and segment.is_udp and segment.flow[3] == _VXLAN_PORT):
-                    break
-                segment = self._descend(Ethernet(segment.payload[8:]))
-        except _BAD_FRAME:
+        segment = _plain_udp(link_type, frame)
+        if segment and segment.payload >= b"\x80" and segment.flow[3] not in _TUNNEL_PORTS:
+            return segment
+        if link_type not in LINK_LAYERS:
+            self._unread["packets of a link type that is not supported"] += 1
             return None
-        return segment
+        try:
+            return self._innermost(segment or self._descend(LINK_LAYERS[link_type](frame), frame))
+        except _BAD_FRAME:
+            self._unread["frames that are malformed or cut short"] += 1
+            return None
 
-    def _descend(self, layer: Any) -> Segment | None:
+    def _innermost(self, segment: Segment | None) -> Segment | None:
+        for _ in range(_MOST_TUNNELS + 1):
+            if not (segment and segment.is_udp):
+                return segment
+            payload = segment.payload
+            if len(payload) >= 64 and (
+                payload.startswith(_WIREGUARD_DATA)
+                or (segment.flow[1] == segment.flow[3] == _IPSEC_PORT and any(payload[:4]))
+            ):
+                self._unread[_ENCRYPTED] += 1
+                return None
+            if (inner := inside_udp(segment.flow[3], payload)) is None:
+                return segment
+            segment = self._descend(inner, payload)
+        self._unread[f"packets in over {_MOST_TUNNELS} tunnels"] += 1
+        return None
+
+    def _descend(self, layer: Any, frame: bytes) -> Segment | None:
         while isinstance(layer, dpkt.Packet):
+            if isinstance(layer, dpkt.gre.GRE):
+                if (layer := inside_gre(layer)) is None:
+                    self._unread["GRE packets of a kind that is not supported"] += 1
+                continue
             ip, layer = layer, layer.data
             if not isinstance(ip, (IP, IP6)):
                 continue
-            if ip.p == dpkt.ip.IP_PROTO_UDP:
-                layer = self._whole_datagram(ip)
+            layer = self._whole(ip, frame)
             if isinstance(layer, (UDP, TCP)):
                 flow = (ip.src, layer.sport, ip.dst, layer.dport)
                 if isinstance(layer, TCP):
-                    return Segment(flow, layer.data, False, False)
+                    syn = bool(layer.flags & dpkt.tcp.TH_SYN)
+                    return Segment(flow, layer.data, False, False, layer.seq, syn)
                 size = layer.ulen - 8
                 return Segment(flow, layer.data[:size], True, len(layer.data) < size)
             if isinstance(layer, (dpkt.icmp.ICMP, dpkt.icmp6.ICMP6)):
                 break  # an error quotes the packet that caused it
+            if isinstance(layer, dpkt.esp.ESP) or getattr(ip, "p", None) == dpkt.ip.IP_PROTO_ESP:
+                self._unread[_ENCRYPTED] += 1
+                break
         return None
 
-    def _whole_datagram(self, ip: Any) -> Any:
+    def _whole(self, ip: Any, frame: bytes) -> Any:
+        """What an IP packet carries; None if it is a fragment, and more are to come."""
         if isinstance(ip, IP):
             number, offset, more = ip.id, 8 * ip.offset, ip.mf
         elif header := ip.extension_hdrs.get(dpkt.ip.IP_PROTO_FRAGMENT):
@@ -110,9 +129,12 @@ class Dissector:
             return ip.data
         if not (offset or more):
             return ip.data
-        key = (ip.src, ip.dst, number)
+        key, fragment = (ip.src, ip.dst, number), (_carried(ip, frame), bool(more))
+        if fragment in self._joined.get(key, ()):  # a mirror shows it again
+            return None
         parts = self._fragments.setdefault(key, {})
-        parts[offset] = (bytes(ip.data), bool(more))
+        self._unread[_UNJOINED] += not parts
+        parts[offset] = fragment
         joined, more = b"", True
         while more and (part := parts.get(len(joined))) and part[0]:
             joined, more = joined + part[0], part[1]
@@ -120,4 +142,14 @@ class Dissector:
             del self._fragments[key]
         elif len(self._fragments) > _MOST_REASSEMBLIES:
             del self._fragments[next(iter(self._fragments))]
-        return None if more else UDP(joined)
+        if more:
+            return None
+        self._unread[_UNJOINED] -= 1
+        remember(self._joined, key, set(parts.values()), _MOST_REASSEMBLIES)
+        return IP.get_proto(ip.p)(joined)
+
+
+def _carried(ip: Any, frame: bytes) -> bytes:
+    """From the frame where possible: dpkt would mend the lengths in a first fragment's headers."""
+    at = frame.find(ip.pack_hdr()) if isinstance(ip, IP) else -1
+    return frame[at + 4 * ip.hl : at + ip.len] if at >= 0 else bytes(ip.data)

@@ -5,16 +5,19 @@ import io
 import logging
 import os
 import struct
+import sys
 import zlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import dpkt
 
 from laidline_stream.base.errors import LaidlineError
 
 Record = tuple[float, int, bytes]  # time, link type, frame
+type Capture = str | os.PathLike[str] | IO[bytes]  # "-" is standard input
 
 _PCAP_MAGICS = {  # to a record's header, and the unit of its time's second field
     struct.pack(f"{order}I", magic): (struct.Struct(f"{order}3I{unused}x"), unit)
@@ -32,6 +35,7 @@ _LARGEST_RECORD = 16 << 20  # what Wireshark allows a block
 MOST_INFLATION = 400
 _FREE_BYTES = 1 << 20  # that any file may inflate to
 _ZIPPED_READ_BYTES = 4096
+_HEAD_BYTES = 1 << 16
 _DAMAGE = (
     dpkt.Error,
     struct.error,
@@ -45,38 +49,70 @@ _DAMAGE = (
 log = logging.getLogger(__name__)
 
 
-class _Metered(io.RawIOBase):
-    """Counts what gzip takes, and gives it little at a time so that the count is close."""
+class _Rest(io.RawIOBase):
+    """A file whose `head` was already taken. It waits for no more than a pipe has, and counts."""
 
-    def __init__(self, file: io.BufferedReader) -> None:
+    def __init__(self, head: bytes, file: IO[bytes], most: int) -> None:
         self.taken = 0
-        self._file = file
+        self._head = head
+        self._read = getattr(file, "read1", file.read)
+        self._most = most
 
-    def read(self, size: int = -1) -> bytes:
-        data = self._file.read(min(size, _ZIPPED_READ_BYTES))
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = min(len(buffer), self._most)
+        data, self._head = self._head[:size] or self._read(size), self._head[size:]
+        buffer[: len(data)] = data
         self.taken += len(data)
-        return data
+        return len(data)
 
 
-def is_capture(path: str | os.PathLike[str]) -> bool:
-    """Goes by the content, not the name. A pipe is never one: looking would consume it."""
-    if not Path(path).is_file():
-        return False
-    with Path(path).open("rb") as file:
+def opened(capture: Capture) -> AbstractContextManager[IO[bytes]]:
+    if capture == "-":
+        return nullcontext(sys.stdin.buffer)
+    return (
+        Path(capture).open("rb") if isinstance(capture, str | os.PathLike) else nullcontext(capture)
+    )
+
+
+def starts_capture(head: bytes) -> bool:
+    """Whether a file's first bytes are a capture's. A gzipped one needs a few hundred."""
+    if head.startswith(_GZIP_MAGIC):
         try:
-            magic = _Bounded(file).start
-        except _DAMAGE:
+            head = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, 4)
+        except zlib.error:
             return False
-    return magic == _PCAPNG_MAGIC or magic in _PCAP_MAGICS
+    return head[:4] == _PCAPNG_MAGIC or head[:4] in _PCAP_MAGICS
+
+
+def is_capture(path: Capture) -> bool:
+    """Goes by the content, not the name, and consumes nothing.
+
+    So a pipe must be given open, or as "-": the same buffer is then there for `read_capture`.
+    """
+    if isinstance(path, str | os.PathLike) and path != "-" and not Path(path).is_file():
+        return False
+    with opened(path) as file:
+        if not file.seekable():
+            return isinstance(file, io.BufferedReader) and starts_capture(file.peek(_HEAD_BYTES))
+        start, head = file.tell(), file.read(_HEAD_BYTES)
+        file.seek(start)
+        return starts_capture(head)
 
 
 class _Bounded:
     """Reads are whole or at the end, and bounded: a damaged record may claim gigabytes."""
 
-    def __init__(self, file: io.BufferedReader) -> None:
-        self._zipped = _Metered(file) if file.peek(2)[:2] == _GZIP_MAGIC else None
-        source = gzip.GzipFile(fileobj=self._zipped, mode="rb") if self._zipped else file
-        self.start = source.peek(4)[:4]
+    def __init__(self, file: IO[bytes]) -> None:
+        self.start = file.read(4)
+        self._zipped = None
+        if self.start.startswith(_GZIP_MAGIC):  # little at a time, so that the count is close
+            self._zipped = _Rest(self.start, file, _ZIPPED_READ_BYTES)
+            file = cast(IO[bytes], gzip.GzipFile(fileobj=self._zipped, mode="rb"))
+            self.start = file.read(4)
+        source = io.BufferedReader(_Rest(self.start, file, _HEAD_BYTES), _HEAD_BYTES)
         self._read = source.read
         self._inflated = -_FREE_BYTES
 
@@ -96,7 +132,7 @@ class _Bounded:
         return data
 
 
-def read_records(file: io.BufferedReader, name: str) -> Iterator[Record | None]:
+def read_records(file: IO[bytes], name: str) -> Iterator[Record | None]:
     """A file that ends inside a record, as when tcpdump is killed, is read as far as it goes.
 
     A block that holds no packet gives None, so that the caller can always stop.
@@ -125,7 +161,9 @@ def _pcap(file: _Bounded) -> Iterator[Record]:
     link_type = struct.unpack_from(f"{header.format[0]}I", start, 20)[0] & 0xFFFF
     while head := file.read(header.size):
         seconds, fraction, size = header.unpack(head)
-        yield seconds + fraction * unit, link_type, file.read(size)
+        if len(frame := file.read(size)) < size:
+            raise EOFError
+        yield seconds + fraction * unit, link_type, frame
 
 
 def _pcapng(file: _Bounded) -> Iterator[Record | None]:

@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from collections.abc import AsyncIterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import Event
@@ -17,7 +17,12 @@ from laidline_stream.cli.output import EventPrinter
 from laidline_stream.cli.rtp_options import add_allow_option, add_rtp_options, rtp_options
 from laidline_stream.sources import open_source, source_kind
 
+if TYPE_CHECKING:
+    from laidline_stream.live.pipeline import Source
+    from laidline_stream.sources.stdin import StdinSource
+
 _MOST_UNPRINTED = 1000
+_GZIP_HEAD_BYTES = 512
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "source",
         nargs="?",
         metavar="SOURCE",
-        help="rtp://HOST:PORT, mic[:DEVICE], or - for raw audio or WAV on standard input",
+        help="rtp://HOST:PORT, hep://HOST:PORT, mic[:DEVICE], or - for raw audio, WAV or a capture "
+        "on standard input",
     )
     add_reading_options(parser)
     add_rtp_options(parser)
@@ -53,30 +59,52 @@ async def print_events(events: AsyncIterable[Event], printer: EventPrinter) -> N
             await asyncio.wrap_future(unprinted.popleft())
 
 
-def _source_options(args: argparse.Namespace) -> dict[str, Any]:
-    kind = source_kind(args.source)
-    if kind == "rtp":
-        limits = {"max_streams": args.max_calls, "idle_seconds": args.idle}
-        return {"options": rtp_options(args), "allow": args.allow, **limits}
-    shape = {"sample_rate": args.rate, "channels": args.channels}
-    return shape if kind == "mic" else {**shape, "encoding": args.encoding}
+def _rtp_settings(args: argparse.Namespace) -> dict[str, Any]:
+    return {"options": rtp_options(args), "max_streams": args.max_calls, "idle_seconds": args.idle}
 
 
-async def _listen(args: argparse.Namespace, options: dict[str, Any]) -> None:
-    from laidline_stream.base.addresses import address
-    from laidline_stream.live.pipeline import Pipeline
+async def _open(args: argparse.Namespace) -> tuple[Source, str]:
+    """The source, with its port bound, and where it listens."""
+    from laidline_stream.base.addresses import address, parse_address
+    from laidline_stream.captures.live import HepSource
     from laidline_stream.sources.mic import MicSource
     from laidline_stream.sources.rtp import RtpSource
 
-    source = open_source(args.source, **_source_options(args))
-    if isinstance(source, RtpSource):  # before the models load, so that a busy port fails at once
-        where = f"rtp://{address(*await source.bind())}"
-    else:
-        where = source.device.name if isinstance(source, MicSource) else "standard input"
+    kind = source_kind(args.source)
+    if kind in ("rtp", "hep"):
+        where = parse_address(args.source.partition("://")[2])
+        settings = {"allow": args.allow, **_rtp_settings(args)}
+        port = RtpSource(*where, **settings) if kind == "rtp" else HepSource(*where, **settings)
+        return port, f"{kind}://{address(*await port.bind())}"
+    shape = {"sample_rate": args.rate, "channels": args.channels}
+    source = open_source(
+        args.source, **shape, **({} if kind == "mic" else {"encoding": args.encoding})
+    )
+    return source, source.device.name if isinstance(source, MicSource) else "standard input"
+
+
+async def _audio_or_capture(audio: StdinSource, args: argparse.Namespace) -> Source:
+    from laidline_stream.captures.live import CaptureSource
+    from laidline_stream.captures.records import starts_capture
+
+    head = await audio.head(4)
+    if head.startswith(b"\x1f\x8b"):
+        head = await audio.head(_GZIP_HEAD_BYTES)
+    return CaptureSource(0, head, **_rtp_settings(args)) if starts_capture(head) else audio
+
+
+async def _listen(args: argparse.Namespace, options: dict[str, Any]) -> None:
+    from laidline_stream.live.pipeline import Pipeline
+    from laidline_stream.sources.stdin import StdinSource
+
+    source, where = await _open(args)  # before the models load, so that a busy port fails at once
 
     async def feed() -> None:
         print(f"listening on {printable(where)}", file=sys.stderr, flush=True)
-        await source.run(pipeline)
+        chosen = (
+            await _audio_or_capture(source, args) if isinstance(source, StdinSource) else source
+        )
+        await chosen.run(pipeline)
 
     async def feed_and_close() -> None:
         try:
@@ -105,7 +133,7 @@ def run(args: argparse.Namespace) -> int:
     if args.list_devices:
         _list_devices()
     elif args.source is None:
-        raise LaidlineError("name a source: rtp://HOST:PORT, mic[:DEVICE] or -")
+        raise LaidlineError("name a source: rtp://HOST:PORT, hep://HOST:PORT, mic[:DEVICE] or -")
     else:
         asyncio.run(_listen(args, reading_options(args)))
     return 0

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def add_rtp_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--sdp", type=Path, metavar="FILE", help="an SDP file that names dynamic RTP payload types"
+        "--sdp", type=Path, metavar="FILE", help="an SDP file with RTP payload types or SRTP keys"
     )
     parser.add_argument(
         "--payload-type",

@@ -50,24 +50,29 @@ def connected(family: socket.AddressFamily, peer: tuple[Any, ...]) -> socket.soc
     return sock
 
 
-async def bind_rtp(host: str, port: int, allow: AllowList) -> list[socket.socket]:
-    """The RTP socket and, if the next port is free, one for RTCP (RFC 3550, 11)."""
+async def bind(host: str, port: int, allow: AllowList) -> socket.socket:
     family, (host, _, *scope) = await resolve(host, port)
     allow.require_for(host)
+    return _bound(family, host, port, *scope)
 
-    def bound(port: int) -> socket.socket:
-        sock = open_socket(family)
-        try:
-            sock.bind((host, port, *scope))
-        except (OSError, OverflowError) as error:
-            sock.close()
-            cause = getattr(error, "strerror", error)
-            raise LaidlineError(f"cannot listen on UDP {address(host, port)}: {cause}") from None
-        return sock
 
-    sockets = [bound(port)]
+def _bound(family: socket.AddressFamily, host: str, port: int, *scope: int) -> socket.socket:
+    sock = open_socket(family)
+    try:
+        sock.bind((host, port, *scope))
+    except (OSError, OverflowError) as error:
+        sock.close()
+        cause = getattr(error, "strerror", error)
+        raise LaidlineError(f"cannot listen on UDP {address(host, port)}: {cause}") from None
+    return sock
+
+
+async def bind_rtp(host: str, port: int, allow: AllowList) -> list[socket.socket]:
+    """The RTP socket and, if the next port is free, one for RTCP (RFC 3550, 11)."""
+    sockets = [await bind(host, port, allow)]
+    host, port, *scope = sockets[0].getsockname()
     with contextlib.suppress(LaidlineError):
-        sockets.append(bound(sockets[0].getsockname()[1] + 1))
+        sockets.append(_bound(sockets[0].family, host, port + 1, *scope))
     return sockets
 
 

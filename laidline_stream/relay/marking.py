@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import cast
@@ -12,23 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laidline_codecs import CodecError
-from laidline_codecs.rtp_payloads import PayloadCodec, PayloadFormat
+from laidline_codecs.rtp_payloads import PayloadCodec
 from laidline_stream.carriers import CarrierChoice, Models, Weights
 from laidline_stream.marking.marker import Marker
 from laidline_stream.payload.keys import Key
 from laidline_stream.reading.timeline import HEARD_GAP_SECONDS
+from laidline_stream.relay.plainness import Plainness
 from laidline_stream.rtp import RtpOptions, diagnosis
 from laidline_stream.rtp import packet as wire
-from laidline_stream.rtp.jitter import MAX_MISORDER, SLACK_SECONDS
+from laidline_stream.rtp.jitter import MAX_MISORDER, SLACK_SECONDS, is_renumbered
 from laidline_stream.rtp.payload_types import PayloadTypes
+from laidline_stream.rtp.terms import Terms
 
 # What the carrier holds back, and some room for jitter.
 DELAY_SECONDS = {"ripple": 0.11, "audioseal": 0.55}
 
 _MOST_QUEUED = 4096  # past this, packets of a burst leave early
 _MOST_SSRCS = 16
-_SRTP_TAG_BYTES = (4, 8, 10, 16)
-_DOUBT_PACKETS = 25  # left alone after a sign of encryption: changing SRTP would kill the call
 _MOST_GAP_LEAD = 2 * HEARD_GAP_SECONDS
 _WARN_AFTER = 10
 _REST_PACKETS = 25  # passed on after a failure, before a new marker is tried
@@ -50,6 +50,7 @@ class _Run:
 
     def __init__(self, codec: PayloadCodec, marker: Marker) -> None:
         self.codec = codec
+        self.plainness = Plainness(codec)
         self.fed = 0
         self._marker = marker
         self._marked = np.zeros(0, np.int16)
@@ -72,17 +73,15 @@ class _Run:
 class _Sender:
     """One SSRC."""
 
-    def __init__(
-        self, formats: Mapping[int, PayloadFormat], new_marker: Callable[[int], Marker]
-    ) -> None:
-        self.doubt = 0
+    def __init__(self, terms: Terms, new_marker: Callable[[int], Marker]) -> None:
         self.unmarked_run = 0
         self.rest: int | None = None  # once it has failed, the packets until it is replaced
-        self._types = PayloadTypes(formats)
+        self._types = PayloadTypes(terms)
         self._new_marker = new_marker
         self._run: _Run | None = None
         self._last: tuple[wire.RtpPacket, int] | None = None  # with its length in ticks
-        self._bridged_until = -math.inf
+        self._last_at = self._bridged_until = -math.inf
+        self._last_gap = 0
 
     def feed(self, packet: wire.RtpPacket, arrival: float) -> tuple[_Run, range] | None:
         """Where the packet's marked samples will be; None if it has none. Raises `CodecError`."""
@@ -93,32 +92,44 @@ class _Sender:
             raise CodecError(cause) from None
         if codec is None:
             return None
-        if self._last and -MAX_MISORDER < self._sequence_step(packet) <= 0:
+        if self._is_late(packet, codec, arrival):
             raise CodecError("packets arrive out of order")
         try:
             ticks, samples = codec.ticks(packet.payload), codec.decode([packet.payload])
         except CodecError:
-            self.doubt = _DOUBT_PACKETS
-            raise CodecError(diagnosis.malformed(codec)) from None
-        self.doubt = max(self.doubt - 1, 0)
+            if self._run:
+                self._run.plainness.doubt()
+            raise CodecError(diagnosis.malformed(codec.format)) from None
         if self._run and self._run.codec is codec:
             self._bridge(self._run, packet, arrival)
         else:
             self._run = _Run(codec, self._new_marker(codec.sample_rate))
-        self._last = (packet, ticks)
+        self._run.plainness.hear(packet, ticks)
+        self._last, self._last_at = (packet, ticks), arrival
         self._run.feed(samples)
         return self._run, range(self._run.fed - len(samples), self._run.fed)
 
-    def _sequence_step(self, packet: wire.RtpPacket) -> int:
-        return wire.sequence_step(packet.sequence, self._last[0].sequence) if self._last else 1
+    def _is_late(self, packet: wire.RtpPacket, codec: PayloadCodec, arrival: float) -> bool:
+        if not self._last:
+            return False
+        last, ticks = self._last
+        behind = -wire.sequence_step(packet.sequence, last.sequence)
+        ahead = wire.timestamp_step(packet.timestamp, last.timestamp + ticks) / codec.clock_rate
+        return 0 <= behind < MAX_MISORDER and not is_renumbered(
+            ahead, behind * ticks / codec.clock_rate, arrival - self._last_at
+        )
 
     def _bridge(self, run: _Run, packet: wire.RtpPacket, arrival: float) -> None:
         """Mark a gap as silence, so that the mark keeps step with the timestamps."""
         last, ticks = cast(tuple[wire.RtpPacket, int], self._last)
         gap = wire.timestamp_step(packet.timestamp, last.timestamp + ticks)
-        if -gap * len(last.payload) / ticks in _SRTP_TAG_BYTES:
-            self.doubt = _DOUBT_PACKETS
         seconds = gap / run.codec.clock_rate
+        repeated, self._last_gap = gap == self._last_gap, gap
+        if (
+            repeated
+            and ticks / 2 < (arrival - self._last_at) * run.codec.clock_rate < ticks + gap / 2
+        ):
+            return  # there was no pause: the timestamps step at the wrong rate
         # Gaps may not outrun the clock for long, or a few bytes could order seconds of marking.
         until = max(self._bridged_until, arrival) + seconds
         if SLACK_SECONDS <= seconds <= HEARD_GAP_SECONDS and until - arrival <= _MOST_GAP_LEAD:
@@ -154,7 +165,7 @@ class RtpMarker:
         self.carrier = Models(carrier, weights, device).for_marking()
         self.delay = DELAY_SECONDS[self.carrier.name]
         self.counts = counts or RelayCounts()
-        self._formats = (options or RtpOptions()).formats()
+        self._terms = (options or RtpOptions()).terms()
         self._new_marker = partial(Marker, key, id, carrier=self.carrier)
         self._senders: dict[int, _Sender] = {}
         self._queue: deque[_Waiting] = deque()
@@ -206,7 +217,7 @@ class RtpMarker:
     def _sender(self, ssrc: int) -> _Sender:
         sender = self._senders.pop(ssrc, None)
         if sender is None or sender.rest == 0:
-            sender = _Sender(self._formats, self._new_marker)
+            sender = _Sender(self._terms, self._new_marker)
         self._senders[ssrc] = sender
         if len(self._senders) > _MOST_SSRCS:
             del self._senders[next(iter(self._senders))]
@@ -218,8 +229,8 @@ class RtpMarker:
             return datagram
         try:
             samples, where = run.take(span), wire.payload_span(datagram)
-            if sender.doubt:
-                raise CodecError(diagnosis.malformed(run.codec))
+            if not run.plainness.is_sure():
+                raise CodecError(diagnosis.malformed(run.codec.format))
             payload = run.codec.encode(samples, datagram[where])
         except CodecError as error:
             self._left_unmarked(sender, str(error))

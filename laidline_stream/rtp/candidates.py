@@ -2,13 +2,15 @@
 
 import math
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from laidline_codecs.rtp_payloads import PayloadFormat
+from laidline_stream.base.addresses import address
+from laidline_stream.reading.inlet import Inlet
 from laidline_stream.rtp import packet as wire
 from laidline_stream.rtp.counts import RtpCounts
+from laidline_stream.rtp.terms import Terms
 
 Flow = tuple[Hashable, ...]  # starts with the sender's host, as a socket address does
 Key = tuple[Flow, int]  # and the SSRC
@@ -26,17 +28,26 @@ _MAX_BYTES = 32 << 20  # of the candidates, and again of the short streams
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """What a new stream is called, and what its payload types mean."""
+    """What a new stream is called, and how to read it."""
 
     stream: str
     call_id: str | None
-    formats: Mapping[int, PayloadFormat]
+    terms: Terms
+
+
+def sender_name(flow: Flow, ssrc: int) -> str:
+    return f"{address(*flow[:2])}/{ssrc:08x}" if flow else f"{ssrc:08x}"
 
 
 class Heard(NamedTuple):
     packet: wire.RtpPacket
     arrival: float
     ordinal: int
+    datagram: bytes  # as it came, in case it is SRTP
+
+    @property
+    def size(self) -> int:
+        return len(self.datagram) + len(self.packet.payload)
 
 
 @dataclass(slots=True)
@@ -51,11 +62,12 @@ class Candidate:
     identity: Identity | None = None  # as of when it began to look like one
     bye_at: float = -math.inf
     retry_at: float | None = None  # it was refused, and may ask again with a later packet
-    muted: bool = False  # its stream has failed or was stopped, and has had its summary
+    muted: bool = False  # its stream has failed, and has had its summary
+    former: Inlet | None = None  # of its last stream, which was closed from outside
 
     def is_sustained(self, now: float) -> bool:
         if self.retry_at is not None:
-            return self.heard_at >= self.retry_at
+            return self.plausible and self.heard_at >= self.retry_at
         watched = now - self.first_at > _PROBATION_SECONDS
         enough = _PROBATION_PACKETS if watched else _BURST_PACKETS
         return self.plausible and len(self.heard) >= enough
@@ -90,10 +102,10 @@ class Candidates:
         if candidate.muted:
             self._counts.undecodable += 1
             return candidate
-        kept, size = candidate.heard, len(heard.packet.payload)
+        kept, size = candidate.heard, heard.size
         candidate.plausible = candidate.plausible or any(_are_neighbours(heard, h) for h in kept)
         if len(kept) == (_MOST_PACKETS if candidate.plausible else _BURST_PACKETS):
-            size -= len(kept.pop(0).packet.payload)
+            size -= kept.pop(0).size
             self._count_dropped(candidate, 1)
         kept.append(heard)
         candidate.bytes += size
@@ -103,6 +115,11 @@ class Candidates:
     def mute(self, key: Key, heard_at: float) -> None:
         """Ignore a sender until it has stopped."""
         self.waiting.setdefault(key, Candidate(key, heard_at, heard_at, muted=True))
+
+    def offer_again(self, key: Key, heard_at: float, retry_at: float, former: Inlet) -> None:
+        """A sender that lost its place waits for another, as one that was refused does."""
+        waiting = Candidate(key, heard_at, heard_at, retry_at=retry_at, former=former)
+        self.waiting.setdefault(key, waiting)
 
     def remove(self, candidate: Candidate) -> None:
         del self.waiting[candidate.key]

@@ -3,15 +3,23 @@
 import math
 from collections.abc import Callable
 
-from laidline_stream.base.addresses import address
 from laidline_stream.reading.inlet import OpenStream
 from laidline_stream.rtp import packet as wire
-from laidline_stream.rtp.candidates import Candidate, Candidates, Flow, Heard, Identity, Key
+from laidline_stream.rtp.candidates import (
+    Candidate,
+    Candidates,
+    Flow,
+    Heard,
+    Identity,
+    Key,
+    sender_name,
+)
 from laidline_stream.rtp.counts import RtpCounts
 from laidline_stream.rtp.options import RtpOptions
 from laidline_stream.rtp.stream import RtpStream
 
 MAX_STREAMS = 2000
+IDLE_SECONDS = 30.0  # for live sources
 MAX_BACKLOG_BYTES = 128 << 20
 
 _AT_ONCE_SECONDS = 0.5  # after a longer silence, the next packet may be another caller's
@@ -47,7 +55,7 @@ class RtpDemux:
         idle_seconds: float = math.inf,
     ) -> None:
         self.counts = RtpCounts()
-        self.formats = (options or RtpOptions()).formats()
+        self.terms = (options or RtpOptions()).terms()  # of streams that `identify` does not name
         self.opened = 0  # streams so far
         self._open_stream = open_stream
         self._call_id = call_id
@@ -80,6 +88,7 @@ class RtpDemux:
             if (
                 stream
                 and flags == 0x80  # wire.PLAIN
+                and stream.srtp is None
                 and not 192 <= second < 224  # not RTCP
                 and self._is_at_once(stream, arrival)
             ):
@@ -96,7 +105,13 @@ class RtpDemux:
             stream.release(now)
             if stream.inlet.closed:  # by a fault, or from outside
                 self.end(stream)
-                self._candidates.mute(stream.key, stream.heard_at)
+                if stream.failed:
+                    self._candidates.mute(stream.key, stream.heard_at)
+                else:
+                    retry_at = stream.heard_at + _RETRY_SECONDS
+                    self._candidates.offer_again(
+                        stream.key, stream.heard_at, retry_at, stream.inlet
+                    )
             elif now - stream.heard_at > _BYE_SECONDS and self._is_over(stream, now):
                 self.end(stream)
         self._open_short()
@@ -116,6 +131,12 @@ class RtpDemux:
                 if (excess := excess - stream.shed()) <= 0:
                     break
         return bool(behind or self._candidates.short)
+
+    def renegotiate(self) -> None:
+        """Signalling has changed the terms: apply them to the streams under way."""
+        for key, stream in self._streams.items():
+            if identity := self._identify(*key):
+                stream.renegotiate(identity.terms)
 
     def clock_was_set(self) -> None:
         """Arrival times will not show how long it has been since the last datagram."""
@@ -158,8 +179,7 @@ class RtpDemux:
         stream.flush()
 
     def _by_sender(self, flow: Flow, ssrc: int) -> Identity:
-        sender = f"{address(*flow[:2])}/" if flow else ""
-        return Identity(f"{sender}{ssrc:08x}", self._call_id, self.formats)
+        return Identity(sender_name(flow, ssrc), self._call_id, self.terms)
 
     def _is_at_once(self, stream: RtpStream, arrival: float) -> bool:
         soon = abs(arrival - stream.heard_at) < _AT_ONCE_SECONDS
@@ -179,7 +199,7 @@ class RtpDemux:
                     self._byes[flow[:1], ssrc] = arrival
             return
         try:
-            heard = Heard(wire.parse(datagram), arrival, self.counts.datagrams)
+            heard = Heard(self._parse(datagram, flow), arrival, self.counts.datagrams, datagram)
         except wire.MalformedPacket:
             self.counts.malformed += 1
             return
@@ -196,6 +216,16 @@ class RtpDemux:
             candidate.identity, candidate.named = self._identify(*key), True
         if candidate.is_sustained(arrival):
             self._adopt(candidate)
+
+    def _parse(self, datagram: bytes, flow: Flow) -> wire.RtpPacket:
+        try:
+            return wire.parse(datagram)
+        except wire.MalformedPacket:
+            packet = wire.parse(wire.without_padding_flag(datagram))
+            identity = self._identify(flow, packet.ssrc)
+            if identity and identity.terms.keys:
+                return packet
+            raise
 
     def _apply_rtcp(self) -> None:
         """Reports keep a stream alive through a hold. One pass serves all that have come."""
@@ -218,12 +248,17 @@ class RtpDemux:
 
     def _adopt(self, candidate: Candidate) -> None:
         key = candidate.key
+        if candidate.former and candidate.former.findings.failure:
+            self._candidates.give_up(candidate)
+            self._candidates.mute(key, candidate.heard_at)
+            return
         identity = candidate.identity = self._identify(*key)  # its SDP may have come by now
         if identity is None:
             self._candidates.give_up(candidate)
             return
         if stream := self._predecessor(candidate, identity):
             self._detach(stream)
+            stream.renegotiate(identity.terms, new_sender=True)
         if earlier := self._streams.get(key):  # another caller, with the same SSRC
             self.end(earlier)
         if stream := stream or self._find_place(candidate, identity):
@@ -288,7 +323,7 @@ class RtpDemux:
         inlet = self._open_stream(identity.stream, identity.call_id)
         if inlet.closed:  # how a server says that it has no room
             return None
-        stream = RtpStream(inlet, identity.formats, self.counts, candidate.heard[0].arrival)
+        stream = RtpStream(inlet, identity.terms, self.counts, candidate.heard[0].arrival)
         stream.jitter.dropping_until = self._overflowed_at + _OVERFLOW_SECONDS
         if candidate.retry_at is not None and (missed := stream.started_at - candidate.first_at):
             inlet.gap(missed, "dropped")
@@ -302,9 +337,6 @@ class RtpDemux:
 
     @staticmethod
     def _push(stream: RtpStream, heard: Heard) -> None:
-        packet = heard.packet
         stream.heard_at = max(stream.heard_at, heard.arrival)
         stream.last_datagram = max(stream.last_datagram, heard.ordinal)
-        stream.push(
-            packet.payload_type, packet.sequence, packet.timestamp, packet.payload, heard.arrival
-        )
+        stream.push_whole(heard.packet, heard.datagram, heard.arrival)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from laidline_codecs import amr
-from laidline_codecs.rtp_payloads import PayloadCodec
+from laidline_codecs.rtp_payloads import PayloadCodec, PayloadFormat
 from laidline_codecs.rtp_payloads.amr import packing
 
 _SRTP = "encrypted (SRTP)"
@@ -17,8 +17,16 @@ def unknown_type(number: int, payloads: Sequence[bytes]) -> str:
     return f"{cause}FORMAT"
 
 
-def malformed(codec: PayloadCodec) -> str:
-    return f"many packets are not valid {codec.format}: they are {_SRTP}, or in another format"
+NO_KEY_FITS = f"it is {_SRTP}, and no key in the SDP fits"
+
+
+def with_keys(cause: str) -> str:
+    """For a stream that none of its SDP's keys has opened."""
+    return f"{cause}; no key in the SDP fits" if "SRTP" in cause else cause
+
+
+def malformed(payload_format: PayloadFormat) -> str:
+    return f"many packets are not valid {payload_format}: they are {_SRTP}, or in another format"
 
 
 def misfit(codec: PayloadCodec, step: int, ticks: int) -> str | None:

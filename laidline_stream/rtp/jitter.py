@@ -25,6 +25,17 @@ _JITTER_SECONDS = 0.2  # a shorter delay in arrival is no evidence of a pause
 _MISFIT_PACKETS = 12
 _RESUMING_PACKETS = 16  # a sequence number this close to the one due is hardly chance
 _STRAGGLER_SECONDS = 2.0
+_HOLD_SECONDS = 0.5  # no copy or straggler comes after so long a silence
+_PACED_PACKETS = 5  # whose arrivals can show that the timestamps step at the wrong rate
+
+
+def is_renumbered(ahead: float, behind: float, quiet: float) -> bool:
+    """Whether a packet whose sequence number has passed is new audio, and no copy or straggler.
+
+    In seconds: how far its timestamp is `ahead` of the one due, how far its number is `behind`,
+    and how long the sender has been `quiet`.
+    """
+    return ahead >= 0 or ahead < -behind - _PAUSE_SECONDS or quiet > _HOLD_SECONDS
 
 
 class _Packet[T](NamedTuple):
@@ -56,6 +67,8 @@ class JitterBuffer[T]:
         self._due = 0  # the timestamp that would follow on without a gap
         self._longest = 0  # ticks in a packet
         self._last_end = self._last_error = self._repeats = 0  # the evidence for `misfit`
+        self._repeating_since = 0.0
+        self._true_rates: dict[int, int] = {}  # at which the timestamps step, by the declared rate
         self._steady = False  # nothing is held, missing or in doubt
 
     def push(
@@ -94,6 +107,13 @@ class JitterBuffer[T]:
         gap = timestamp_step(timestamp, self._due) / self._clock_rate
         return -_STRAGGLER_SECONDS <= gap <= arrival - self._audio_at + _PAUSE_SECONDS
 
+    def lacks(self, sequence: int, timestamp: int) -> bool:
+        """Whether a packet would fill a hole."""
+        if self._next is None or sequence in self._held:
+            return False
+        in_window = 0 <= sequence_step(sequence, self._next) <= MAX_MISORDER
+        return in_window and timestamp_step(timestamp, self._due) >= 0
+
     def release(self, now: float) -> None:
         """Give up the holes that have been waited for long enough."""
         while self._held:
@@ -118,22 +138,36 @@ class JitterBuffer[T]:
             self.ready.append(Gap(self._progress_at - self._audio_at, "silence"))
             self._audio_at = self._progress_at
         self._next, self._clock_rate, self._missing = None, 0, 0
+        self._true_rates.clear()
 
     def _admit(self, packet: _Packet[T]) -> None:
         if self._next is None:
             self._next = packet.sequence
         step = sequence_step(packet.sequence, self._next)
-        if abs(step) > MAX_MISORDER + len(self._held):
+        if abs(step) > MAX_MISORDER + len(self._held) or (
+            step < 0 and self._restarts(packet, step)
+        ):
             self._far.append(packet)
             if len(self._far) == _RESTART_PACKETS:
                 self._follow_far()
         elif step < 0 or packet.sequence in self._held:
             self.counts.late += 1
         else:
-            self.counts.stray += len(self._far)
+            for far in self._far:
+                if -MAX_MISORDER <= sequence_step(far.sequence, self._next) < 0:
+                    self.counts.late += 1
+                else:
+                    self.counts.stray += 1
             self._far.clear()
             self._held[packet.sequence] = packet
             self._release_run(self._next)
+
+    def _restarts(self, packet: _Packet[T], step: int) -> bool:
+        if packet.item is None or not self._clock_rate:
+            return False
+        ahead = timestamp_step(packet.timestamp, self._due) / self._clock_rate
+        behind = -step * self._longest / self._clock_rate
+        return is_renumbered(ahead, behind, packet.arrival - self._progress_at)
 
     def _follow_far(self) -> None:
         """The numbering has really moved: a long outage, or a restart."""
@@ -168,10 +202,17 @@ class JitterBuffer[T]:
 
     def _place(self, packet: _Packet[T], elapsed: float) -> None:
         """Report the gap before this packet, and move `_due` past it."""
-        rate = packet.clock_rate
+        declared = packet
+        rate = self._true_rates.get(packet.clock_rate, packet.clock_rate)
+        if rate != packet.clock_rate:
+            packet = packet._replace(ticks=round(packet.ticks * rate / packet.clock_rate))
         same_clock = rate == self._clock_rate
         self._longest = max(packet.ticks, self._longest if same_clock else 0)
         self._watch_fit(packet, same_clock)
+        if self._repeats >= _PACED_PACKETS and self._follow_pace(declared, packet.ticks):
+            return
+        if self._repeats >= _MISFIT_PACKETS and not self._missing:
+            self.misfit = (packet.ticks + self._last_error, packet.ticks)
         gap = timestamp_step(packet.timestamp, self._due) / rate
         if same_clock and abs(gap) < SLACK_SECONDS and gap * rate < packet.ticks / 2:
             # Count samples while the timestamps wander, so that the wander averages out.
@@ -202,5 +243,24 @@ class JitterBuffer[T]:
             return
         self._repeats = self._repeats + 1 if error and error == self._last_error else 0
         self._last_error = error
-        if self._repeats >= _MISFIT_PACKETS:
-            self.misfit = (packet.ticks + error, packet.ticks)
+        if not self._repeats:
+            self._repeating_since = packet.arrival
+
+    def _follow_pace(self, packet: _Packet[T], ticks: int) -> bool:
+        """If the audio lasts as long as it takes to arrive, it is the timestamps that are wrong."""
+        step, seconds = ticks + self._last_error, packet.ticks / packet.clock_rate
+        spacing = (packet.arrival - self._repeating_since) / self._repeats
+        if step <= 0 or 0.7 * ticks < step < 1.4 * ticks or abs(spacing - seconds) > 0.2 * seconds:
+            return False
+        self._clock_rate = self._true_rates[packet.clock_rate] = max(round(step / seconds), 1)
+        self._due = self._last_end = packet.timestamp + step & 0xFFFFFFFF
+        recent: list[T] = []  # the pauses between these were never there
+        while self.ready and len(recent) <= self._repeats:
+            if not isinstance(item := self.ready[-1], Gap):
+                recent.append(item)
+            elif item.cause != "silence":
+                break
+            self.ready.pop()
+        self.ready.extend(reversed(recent))
+        self._longest, self._last_error, self._repeats = step, 0, 0
+        return True

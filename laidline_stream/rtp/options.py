@@ -1,11 +1,12 @@
-"""What the user has said about payload types."""
+"""What the user has said about payload types and keys."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from laidline_codecs import CodecError
 from laidline_codecs.rtp_payloads import STATIC_TYPES, PayloadFormat, check_format, parse_format
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.rtp.sdp import parse_sdp
+from laidline_stream.rtp.sdp import Media, parse_sdp
+from laidline_stream.rtp.terms import Terms
 
 
 class RtpOptions:
@@ -14,20 +15,34 @@ class RtpOptions:
     def __init__(
         self, sdp: str | None = None, payload_types: Mapping[int, str] | None = None
     ) -> None:
-        self._media = [m for m in parse_sdp(sdp or "") if m.kind == "audio"]
-        if sdp is not None and not self._media:
-            raise LaidlineError("the SDP describes no audio: it has no line starting `m=audio`")
+        self.sections = [] if sdp is None else audio_sections(sdp)
         self.overrides = {n: _named(n, name) for n, name in (payload_types or {}).items()}
 
     def declared(self, port: int | None = None) -> dict[int, PayloadFormat]:
         """Where the SDP's sections disagree, the one on `port` wins, or else the first."""
         formats: dict[int, PayloadFormat] = {}
-        for media in sorted(self._media, key=lambda media: media.port != port):
+        for media in sorted(self.sections, key=lambda media: media.port != port):
             formats = media.formats | formats
         return formats | self.overrides
 
     def formats(self, port: int | None = None) -> dict[int, PayloadFormat]:
         return {**STATIC_TYPES, **self.declared(port)}
+
+    def terms(self, port: int | None = None, first: Iterable[Media] = ()) -> Terms:
+        """For audio sent to `port`. `first` are sections that count for more than ours."""
+        ours = sorted(self.sections, key=lambda media: media.port != port)
+        return Terms.of([*first, *ours], self.overrides)
+
+
+def audio_sections(sdp: str) -> list[Media]:
+    """Raises unless there is one. An odd rtpmap matters only if it leaves nothing to read."""
+    sections = [media for media in parse_sdp(sdp) if media.kind == "audio"]
+    if not sections:
+        raise LaidlineError("the SDP describes no audio: it has no line starting `m=audio`")
+    readable = (m.formats or STATIC_TYPES.keys() & m.payload_types for m in sections)
+    if sections[0].faults and not any(readable):
+        raise LaidlineError(next(iter(sections[0].faults.values())))
+    return sections
 
 
 def _named(number: int, name: str) -> PayloadFormat:
@@ -35,7 +50,7 @@ def _named(number: int, name: str) -> PayloadFormat:
         raise LaidlineError(f"a payload type is a number from 0 to 127, got {number!r}")
     try:
         payload_format = parse_format(name)
-        if payload_format.is_audio:
+        if payload_format.is_audio and not payload_format.is_red:
             check_format(payload_format)
     except CodecError as error:
         raise LaidlineError(f"payload type {number}: {error}") from None

@@ -31,6 +31,19 @@ class RtpPacket(NamedTuple):
         return HEADER.pack(PLAIN, second, *numbers) + self.payload
 
 
+def header_size(datagram: bytes) -> int:
+    """With the CSRCs and the extension."""
+    size = HEADER.size + 4 * (datagram[0] & 15)
+    if datagram[0] & _EXTENSION:
+        size += 4 + 4 * int.from_bytes(datagram[size + 2 : size + 4])
+    return size
+
+
+def without_padding_flag(datagram: bytes) -> bytes:
+    """SRTP encrypts the count of padding bytes, and ends with its tag instead."""
+    return bytes([datagram[0] & ~_PADDING]) + datagram[1:]
+
+
 def payload_span(datagram: bytes) -> slice:
     """Where the payload lies, between the CSRCs and extension and the padding."""
     size = len(datagram)
@@ -39,9 +52,7 @@ def payload_span(datagram: bytes) -> slice:
     flags = datagram[0]
     if flags >> 6 != 2:
         raise MalformedPacket(f"RTP is version 2, got {flags >> 6}")
-    start = HEADER.size + 4 * (flags & 15)
-    if flags & _EXTENSION:
-        start += 4 + 4 * int.from_bytes(datagram[start + 2 : start + 4])
+    start = header_size(datagram)
     padding = datagram[-1] if flags & _PADDING else 0
     if start + padding > size:
         raise MalformedPacket(f"header and padding need {start + padding} bytes, got {size}")

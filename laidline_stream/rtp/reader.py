@@ -8,14 +8,16 @@ from typing import Unpack
 from laidline_stream.base.events import Event
 from laidline_stream.payload.keys import Key
 from laidline_stream.reading.warmup import warm_reading
-from laidline_stream.rtp.candidates import Flow
+from laidline_stream.rtp.candidates import Flow, Identity, sender_name
 from laidline_stream.rtp.counts import RtpCounts
 from laidline_stream.rtp.demux import RtpDemux
 from laidline_stream.rtp.driver import score_ready
-from laidline_stream.rtp.options import RtpOptions
+from laidline_stream.rtp.options import RtpOptions, audio_sections
+from laidline_stream.rtp.terms import Terms
 from laidline_stream.streams import ReadingOptions, StreamSet
 
 _MAX_STREAMS = 64
+_MOST_SECTIONS = 32
 # Decoding and scoring cost less in runs. The count serves callers whose clock stands still.
 _ROUND_SECONDS = 0.09
 _ROUND_PACKETS = 8
@@ -37,11 +39,12 @@ class RtpReader:
         call_id: str | None = None,
         **reading: Unpack[ReadingOptions],
     ) -> None:
-        options = RtpOptions(sdp, payload_types)
+        self._options = options = RtpOptions(sdp, payload_types)
+        self._sections = options.sections  # the newest first
         self._streams = StreamSet(keys, **reading)
         warm_reading(self._streams.carriers)  # once a process, and not in the packet path
         self._demux = RtpDemux(
-            self._streams.open, options, call_id=call_id, max_streams=_MAX_STREAMS
+            self._streams.open, identify=self._identify, max_streams=_MAX_STREAMS
         )
         self._call_id = call_id
         self._round_at = -math.inf
@@ -53,8 +56,18 @@ class RtpReader:
         return self._demux.counts
 
     def update_sdp(self, sdp: str) -> None:
-        """Learn the payload types of an answer or a re-INVITE."""
-        self._demux.formats.update(RtpOptions(sdp).declared())
+        """Learn the payload types and keys of an answer or a re-INVITE, from either side."""
+        new = audio_sections(sdp)
+        self._sections = [*new, *(m for m in self._sections if m not in new)][:_MOST_SECTIONS]
+        self._demux.renegotiate()
+
+    def _identify(self, source: Flow, ssrc: int) -> Identity:
+        """A sender uses the other side's numbers, so its own SDP counts least (RFC 3264, 5.1)."""
+        sections = sorted(
+            self._sections, key=lambda m: ((m.host, m.port) == source[:2], (m.host,) == source[:1])
+        )
+        terms = Terms.of(sections, self._options.overrides)
+        return Identity(sender_name(source, ssrc), self._call_id, terms)
 
     def feed_packet(
         self,

@@ -1,11 +1,14 @@
 """One direction of a call: its packets, through the jitter buffer and decoder, into an inlet."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from laidline_codecs import CodecError
 from laidline_codecs.base import Samples, joined
 from laidline_codecs.rtp_payloads import PayloadCodec, PayloadFormat
+from laidline_codecs.rtp_payloads.red import red_blocks
 from laidline_stream.audio.format_checks import (
     RANDOM_SAMPLE_BYTES,
     Pace,
@@ -17,9 +20,14 @@ from laidline_stream.base.errors import failure_cause
 from laidline_stream.reading.inlet import Inlet
 from laidline_stream.reading.timeline import Gap
 from laidline_stream.rtp import diagnosis
+from laidline_stream.rtp import packet as wire
 from laidline_stream.rtp.counts import RtpCounts
-from laidline_stream.rtp.jitter import JitterBuffer
+from laidline_stream.rtp.jitter import WAIT_SECONDS, JitterBuffer
 from laidline_stream.rtp.payload_types import PayloadTypes
+from laidline_stream.rtp.terms import Terms
+
+if TYPE_CHECKING:
+    from laidline_stream.rtp.srtp import SrtpReceiver
 
 type Coded = tuple[PayloadCodec, bytes, int]  # the last is the payload's length in ticks
 
@@ -41,20 +49,22 @@ class RtpStream:
     def __init__(
         self,
         inlet: Inlet,
-        formats: Mapping[int, PayloadFormat],
+        terms: Terms,
         counts: RtpCounts,
         started_at: float,
     ) -> None:
         self.inlet = inlet
         self.started_at = started_at
         self.jitter: JitterBuffer[Coded] = JitterBuffer(counts=counts)
+        self.srtp: SrtpReceiver | None = None
+        self.failed = False
         # Kept by the demultiplexer.
         self.key: tuple[tuple[Hashable, ...], int] = ((), 0)  # source and SSRC
         self.last_datagram = 0  # an ordinal, since arrival times may tie
         self.heard_at = self.reported_at = self.bye_at = -math.inf
 
         self._counts = counts
-        self._types = PayloadTypes(formats)
+        self._types = PayloadTypes(terms)
         self._codecs = self._types.codecs
         self._plausibility = Plausibility()
         self._good = self._bad = 0
@@ -66,6 +76,9 @@ class RtpStream:
         self._cause: str | None = None
         self._sample: bytes | None = b""  # the first payloads, until they have been judged
         self._pace: Pace | None = None
+        # A packet whose type has several meanings waits for the next, whose timestamp tells which.
+        self._undecided: tuple[wire.RtpPacket, float] | None = None
+        self.renegotiate(terms, new_sender=True)
 
     @property
     def is_established(self) -> bool:
@@ -78,20 +91,45 @@ class RtpStream:
         earned = self.started_at + self._seconds + _CLAIM_SECONDS * (self._good + self._bad)
         return quiet if self.is_established else min(quiet, earned)
 
+    def renegotiate(self, terms: Terms, *, new_sender: bool = False) -> None:
+        if terms.keys and (new_sender or terms != self._types.terms):
+            from laidline_stream.rtp.srtp import SrtpReceiver  # slow to load, and seldom needed
+
+            self.srtp = SrtpReceiver(terms.keys)
+        elif not terms.keys:
+            self.srtp = None
+        if terms != self._types.terms:
+            self._decide(None)
+            self._types.renegotiate(terms)
+
+    def push_whole(self, packet: wire.RtpPacket, datagram: bytes, arrival: float) -> None:
+        """Until a key has fitted, packets may be plain: a gateway may have decrypted them."""
+        if self.srtp:
+            try:
+                if plain := self.srtp.open(datagram):
+                    packet = wire.parse(plain)
+                elif self.srtp.proven:
+                    raise wire.MalformedPacket
+            except wire.MalformedPacket:
+                self._counts.malformed += 1
+                self._unreadable(diagnosis.NO_KEY_FITS, b"")
+                return
+        self.push(packet.payload_type, packet.sequence, packet.timestamp, packet.payload, arrival)
+
     def push(
         self, payload_type: int, sequence: int, timestamp: int, payload: bytes, arrival: float
     ) -> None:
         try:
             codec = self._codecs.get(payload_type)
             if codec is None or not payload:
-                codec = self._open(payload_type, payload)
-                if codec is None:
-                    self.jitter.push(sequence, timestamp, arrival, None, 0, 0)
-                    return
+                self._push_unusual(
+                    wire.RtpPacket(payload_type, sequence, timestamp, 0, payload), arrival
+                )
+                return
             try:
                 ticks = codec.ticks(payload)
             except CodecError:  # its number stays unfilled, so it counts as lost
-                self._malformed(codec, payload)
+                self._malformed(codec.format, payload)
                 return
             self._good += 1
             if len(payload) > self._largest:
@@ -102,14 +140,73 @@ class RtpStream:
         except Exception as error:
             self._fail(error)
 
+    def _push_unusual(self, packet: wire.RtpPacket, arrival: float) -> None:
+        if self._undecided and self._undecided[0] == packet:  # as a mirror shows it again
+            self._counts.late += 1
+            return
+        self._decide(packet)
+        meanings = self._types.terms.meanings.get(packet.payload_type, ())
+        if len(meanings) > 1:
+            self._undecided = packet, arrival
+        else:
+            self._push_as(meanings[0] if meanings else None, packet, arrival)
+
+    def _decide(self, following: wire.RtpPacket | None) -> None:
+        if self._undecided:
+            (packet, arrival), self._undecided = self._undecided, None
+            step = following and wire.timestamp_step(following.timestamp, packet.timestamp)
+            meaning = self._types.choose(packet.payload_type, packet.payload, step or None)
+            self._push_as(meaning, packet, arrival)
+
+    def _push_as(
+        self, meaning: PayloadFormat | None, packet: wire.RtpPacket, arrival: float
+    ) -> None:
+        number, sequence, timestamp, _, payload, _ = packet
+        try:
+            if meaning and meaning.is_red and payload:
+                *repeats, (number, _, payload) = red_blocks(payload)
+                self._recover(repeats, packet, arrival)
+                meaning = None
+            codec = self._open(number, payload, meaning)
+            ticks = codec.ticks(payload) if codec else 0
+        except CodecError:
+            self._malformed(meaning or self._types.terms.meanings[number][0], payload)
+            return
+        if codec is None:
+            self.jitter.push(sequence, timestamp, arrival, None, 0, 0)
+            return
+        self._good += 1
+        self._largest = max(self._largest, len(payload))
+        coded = codec, payload, ticks
+        self.jitter.push(sequence, timestamp, arrival, coded, ticks, codec.clock_rate)
+
+    def _recover(
+        self, repeats: list[tuple[int, int, bytes]], packet: wire.RtpPacket, arrival: float
+    ) -> None:
+        """Fill holes from the earlier audio that a RED packet repeats."""
+        for number, age, payload in repeats:
+            with suppress(KeyError, CodecError):
+                if codec := self._types.open(number, payload):
+                    ticks = codec.ticks(payload)
+                    sequence = packet.sequence - age // ticks & 0xFFFF
+                    timestamp = packet.timestamp - age & 0xFFFFFFFF
+                    if age >= ticks and self.jitter.lacks(sequence, timestamp):
+                        coded = codec, payload, ticks
+                        self.jitter.push(
+                            sequence, timestamp, arrival, coded, ticks, codec.clock_rate
+                        )
+
     def release(self, now: float) -> None:
         try:
+            if self._undecided and now - self._undecided[1] > WAIT_SECONDS:
+                self._decide(None)
             self.jitter.release(now)
         except Exception as error:
             self._fail(error)
 
     def flush(self) -> None:
         try:
+            self._decide(None)
             self.jitter.flush()
         except Exception as error:
             self._fail(error)
@@ -125,6 +222,7 @@ class RtpStream:
             self.jitter.ready.clear()
 
     def _fail(self, error: Exception) -> None:
+        self.failed = True
         if not self.inlet.closed:
             self.inlet.fail(failure_cause(error, self.inlet.stream))
 
@@ -165,6 +263,8 @@ class RtpStream:
 
     def undecodable(self, cause: str | None) -> None:
         if cause and not self._cause:
+            if self.srtp and not self.srtp.proven:
+                cause = diagnosis.with_keys(cause)
             self._cause = cause
             self.inlet.undecodable(cause)
 
@@ -175,20 +275,23 @@ class RtpStream:
             self.undecodable(self._bad_cause)
         self.inlet.close()
 
-    def _open(self, payload_type: int, payload: bytes) -> PayloadCodec | None:
+    def _open(
+        self, payload_type: int, payload: bytes, meaning: PayloadFormat | None
+    ) -> PayloadCodec | None:
         try:
-            return self._types.open(payload_type, payload)
+            return self._types.open(payload_type, payload, meaning)
         except KeyError:
+            cause = self._cause or self._types.terms.faults.get(payload_type)
             recent = [*self._bad_run, payload]
-            self._unreadable(self._cause or diagnosis.unknown_type(payload_type, recent), payload)
+            self._unreadable(cause or diagnosis.unknown_type(payload_type, recent), payload)
         except CodecError as error:
             self._unreadable(str(error), payload)
         self._counts.undecodable += 1
         return None
 
-    def _malformed(self, codec: PayloadCodec, payload: bytes) -> None:
+    def _malformed(self, meaning: PayloadFormat, payload: bytes) -> None:
         self._counts.malformed += 1
-        self._unreadable(diagnosis.malformed(codec), payload)
+        self._unreadable(diagnosis.malformed(meaning), payload)
 
     def _unreadable(self, cause: str, payload: bytes) -> None:
         if self._good != self._good_before_run or len(self._bad_run) == _BAD_RUN:
@@ -221,7 +324,7 @@ class RtpStream:
                 self._hand_over(codec, decoded)
                 decoded = []
                 self._good -= 1
-                self._malformed(codec, run[0])
+                self._malformed(codec.format, run[0])
                 self.inlet.gap(sum(map(codec.ticks, run)) / codec.clock_rate, "lost")
         self._hand_over(codec, decoded)
 

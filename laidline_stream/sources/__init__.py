@@ -12,20 +12,23 @@ if TYPE_CHECKING:
 
 
 def source_kind(text: str) -> str:
-    if text.lower().startswith("rtp://"):
-        return "rtp"
+    if text.lower().startswith(("rtp://", "hep://")):
+        return text[:3].lower()
     if text.partition(":")[0] == "mic":
         return "mic"
     if text == "-":
         return "stdin"
     raise LaidlineError(
-        f"unknown source {text!r}: use rtp://HOST:PORT, mic[:DEVICE] or -; files go to `detect`"
+        f"unknown source {text!r}: use rtp://HOST:PORT, hep://HOST:PORT, mic[:DEVICE] or -; "
+        "files go to `detect`"
     )
 
 
 def open_source(text: str, **options: Any) -> RtpSource | MicSource | StdinSource:
     """The source that `text` names. `options` go to its class."""
     kind = source_kind(text)
+    if kind == "hep":
+        raise LaidlineError("in Python, pass laidline_stream.captures.live.HepSource(host, port)")
     if kind == "rtp":
         from laidline_stream.sources.rtp import RtpSource
 

@@ -12,13 +12,12 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
 from laidline_stream.rtp import RtpCounts, RtpDemux, RtpOptions
-from laidline_stream.rtp.demux import MAX_STREAMS
+from laidline_stream.rtp.demux import IDLE_SECONDS, MAX_STREAMS
 from laidline_stream.rtp.stream import PENDING_SECONDS
+from laidline_stream.rtp.terms import Terms
 
 if TYPE_CHECKING:
     from laidline_stream.live.pipeline import Intake
-
-IDLE_SECONDS = 30.0
 
 _MOST_READS = 4096  # in one turn of the event loop, so that a flood leaves time for the rest
 _CLOSING_TURNS = 16
@@ -66,6 +65,7 @@ class RtpSource:
         self._idle_seconds = idle_seconds
         self._sockets: list[socket.socket] = []
         self._stopped = asyncio.Event()
+        self._demux: RtpDemux | None = None
         self._strangers = 0
         self._told_full = False
 
@@ -75,6 +75,13 @@ class RtpSource:
             self._sockets = await udp.bind_rtp(*self._address, self._allow)
             self._address = self._sockets[0].getsockname()[:2]
         return self._address
+
+    def update(self, options: RtpOptions) -> None:
+        """Take a re-INVITE's payload types and keys. The last ones still serve late packets."""
+        earlier, self._options = self._options, options
+        if self._demux:
+            self._demux.terms = Terms.of(options.sections + earlier.sections, options.overrides)
+            self._demux.renegotiate()
 
     def stop(self) -> None:
         """Make `run` read what has arrived, end every stream and return."""
@@ -87,13 +94,13 @@ class RtpSource:
 
     async def run(self, pipeline: Intake) -> None:
         _, port = await self.bind()
-        demux = RtpDemux(
+        self._demux = demux = RtpDemux(
             pipeline.open,
             call_id=self._call_id,
             max_streams=self._max_streams,
             idle_seconds=self._idle_seconds,
         )
-        demux.formats = self._options.formats(port)
+        demux.terms = self._options.terms(port)
         self.counts = demux.counts
         reads = [
             udp.BatchedReads(sock, functools.partial(self._drain, sock, demux))

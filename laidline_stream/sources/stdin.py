@@ -51,6 +51,13 @@ class StdinSource:
             for inlet in inlets:
                 inlet.close()
 
+    async def head(self, size: int) -> bytes:
+        """All read so far: `size` bytes or more, unless the input ends. `run` still gets them."""
+        if os.isatty(self._fd):
+            raise LaidlineError("standard input is a terminal: pipe audio or a capture into it")
+        await self._peek(size)
+        return self._unread
+
     async def _read(self) -> bytes:
         loop = asyncio.get_running_loop()
         readable = asyncio.Event()
@@ -71,9 +78,7 @@ class StdinSource:
         return self._unread[:size]
 
     async def _format(self) -> WireFormat:
-        if os.isatty(self._fd):
-            raise LaidlineError("standard input is a terminal: pipe audio into it")
-        head = await self._peek(12)
+        head = (await self.head(12))[:12]
         if not head:
             raise LaidlineError("standard input is empty")
         if head[:4] in (b"RIFF", b"RF64") and head[8:] == b"WAVE":

@@ -108,7 +108,7 @@ class ReceiverSource:
         self.heard_at = time.monotonic()
         self._receiver = receiver
         self._alone = alone
-        self._identity = Identity(stream, call_id, RtpOptions(sdp).formats())
+        self._identity = Identity(stream, call_id, RtpOptions(sdp).terms())
 
     async def run(self, pipeline: Intake) -> None:
         """Runs until it is cancelled."""

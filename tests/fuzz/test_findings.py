@@ -16,17 +16,16 @@ from laidline_sims.corpus import audio_files
 from laidline_sims.path import parse_path
 from laidline_stream import Key, LaidlineError, Marker
 from laidline_stream.captures import read_capture, sip
-from laidline_stream.captures.layers import Segment
 from laidline_stream.relay import RtpMarker
 from laidline_stream.rtp import RtpDemux, RtpOptions, candidates, demux
 from laidline_stream.rtp.packet import RtpPacket
 from laidline_stream.rtp.sender import packetize
 from laidline_stream.server.gateways import DIALECTS
+from laidline_stream.sip import SipFramer, framing
 from rtp_support import Tapes, edit, ethernet, ip_packet, play, voice, write_capture
 from support import KEY
 
 CALL = list(packetize(voice(8000, 1)))
-FLOW = (bytes(4), 5060, bytes(4), 5060)
 
 
 def packet(n, payload, timestamp, ssrc=1):
@@ -64,17 +63,18 @@ def test_a_capture_whose_clock_is_set_mid_call_keeps_its_streams_and_their_lengt
 def test_sip_messages_that_share_tcp_segments_keep_their_own_call_ids(size):
     second = targets.INVITE.replace(b"ID: a", b"ID: b").replace(b"6000", b"7000")
     data, calls = targets.INVITE + second, sip.SipCalls()
+    framer = SipFramer(lenient=True)
     for start in range(0, len(data), size):
-        list(calls.feed(Segment(FLOW, data[start : start + size], False, False)))
+        for message in framer.feed(data[start : start + size]):
+            calls.feed(message)
     found = [calls.find((bytes(4), 1, bytes([10, 0, 0, 2]), port)) for port in (6000, 7000)]
-    assert [(call.id, list(leg.formats)) for call, leg in found] == [("a", [97]), ("b", [97])]
+    assert [(c.id, list(c.sections[0][0].formats)) for c in found] == [("a", [97]), ("b", [97])]
 
 
 def test_a_dribbled_sip_message_is_not_read_again_without_end():
-    calls = sip.SipCalls()
-    parts = [targets.INVITE] + [b"\n"] * 1000
-    reads = [s for part in parts for s in calls.feed(Segment(FLOW, part, False, False))]
-    assert len(reads) == sip._MOST_SEGMENTS
+    framer = SipFramer(lenient=True)
+    reads = [m for part in [targets.INVITE] + [b"\n"] * 1000 for m in framer.feed(part)]
+    assert len(reads) == framing._MOST_REREADS
 
 
 def test_ssrcs_on_probation_hold_bounded_memory(monkeypatch):

@@ -117,9 +117,8 @@ def test_fragments_are_joined_in_any_order(path, version):
 def test_sip_over_tcp_split_anywhere_with_compact_headers(path):
     message = invite("tcp-call", header="i")
     for cut in (40, len(message) - 3):
-        parts = [
-            (0, ethernet(ip_packet(p, *SIP, tcp=True))) for p in (message[:cut], message[cut:])
-        ]
+        halves = (0, message[:cut]), (cut, message[cut:])
+        parts = [(0, ethernet(ip_packet(p, *SIP, tcp=True, seq=at))) for at, p in halves]
         [tape] = read(write_capture(path, parts + frames(LINEAR)))
         assert (tape.call_id, tape.rates, tape.cause) == ("tcp-call", {48000}, None)
 

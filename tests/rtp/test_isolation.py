@@ -74,10 +74,18 @@ def test_an_error_ends_its_own_stream_once(monkeypatch, owner, step):
     assert (other.cause, other.seconds) == (None, pytest.approx(3))
 
 
-def test_a_stream_closed_from_outside_is_ignored_until_its_sender_stops():
-    sorter = RtpDemux((tapes := Tapes()).open)
+def test_a_stream_that_gave_up_its_place_is_offered_again():
+    sorter = RtpDemux((tapes := Places(1)).open)
     run(sorter, timed(CALL[:50]))
     tapes[0].close()
+    run(sorter, timed(CALL[50:], 1))
+    assert [round(tape.seconds, 1) for tape in tapes] == [1, 2]
+
+
+def test_a_stream_failed_from_outside_is_ignored_until_its_sender_stops():
+    sorter = RtpDemux((tapes := Tapes()).open)
+    run(sorter, timed(CALL[:50]))
+    tapes[0].fail("scoring failed")
     run(sorter, timed(CALL[50:], 1))
     assert (len(tapes), sorter.streams) == (1, [])
     run(sorter, timed(CALL, 20))

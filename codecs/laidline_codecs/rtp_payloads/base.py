@@ -21,6 +21,11 @@ class PayloadFormat:
         """False for key presses and comfort noise, which share the audio's sequence numbers."""
         return self.encoding not in ("TELEPHONE-EVENT", "TONE", "CN")
 
+    @property
+    def is_red(self) -> bool:
+        """It wraps other payload types, and has no codec of its own."""
+        return self.encoding == "RED"
+
     def __str__(self) -> str:
         return f"{self.encoding}/{self.clock_rate}" + f"/{self.channels}" * (self.channels > 1)
 
