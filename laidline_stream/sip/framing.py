@@ -51,7 +51,9 @@ class SipFramer:
 
     def _at_start_line(self) -> bool:
         buffer = self._buffer
-        while buffer[:1] in (b"\r", b"\n") and (buffer == _PING or not _PING.startswith(buffer)):
+        while buffer.startswith((b"\r", b"\n")) and (
+            buffer == _PING or not _PING.startswith(buffer)
+        ):
             self.pings += (ping := buffer.startswith(_PING))
             self._drop(len(_PING) if ping else 1)
         if START_LINE.match(buffer):

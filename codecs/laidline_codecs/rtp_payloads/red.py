@@ -7,7 +7,8 @@ _MOST_BLOCKS = 32
 
 def red_blocks(payload: bytes) -> list[tuple[int, int, bytes]]:
     """Each block's payload type, age in ticks and bytes. The last is the packet's own audio."""
-    headers, at = [], 0
+    headers: list[int] = []
+    at = 0
     while at < len(payload) and payload[at] & 0x80 and len(headers) < _MOST_BLOCKS:
         headers.append(int.from_bytes(payload[at : at + 4]))
         at += 4
