@@ -7,6 +7,7 @@ import torch
 
 from laidline_sims.stages.rooms import reverberation_time
 from laidline_sims.training import framing, weights
+from laidline_sims.training.distil import pruned
 from laidline_sims.training.loop import train
 from laidline_sims.training.networks import ReaderNetwork
 from laidline_sims.training.progress import Progress, Recipe
@@ -79,6 +80,17 @@ def test_a_reader_is_loaded_at_the_width_it_was_saved_with(tmp_path):
     narrow = ReaderNetwork(width=16)
     weights.save(weights.load(SHIPPED_WEIGHTS)[0], narrow, tmp_path)
     assert torch.equal(weights.load(tmp_path)[1].front.weight, narrow.front.weight)
+
+
+def test_pruning_channels_that_nothing_uses_changes_no_logit():
+    reader = ReaderNetwork(width=8)
+    with torch.no_grad():
+        reader.out.weight[1::2] = 0
+        for block in reader.blocks:
+            block.mix.weight[1::2] = 0
+    heard = framing.heard_power(reader, torch.from_numpy(speech(8000, 1))[None])
+    narrow = pruned(reader, 4, heard)
+    assert torch.allclose(framing.read(narrow, heard), framing.read(reader, heard), atol=1e-5)
 
 
 def test_a_shoebox_room_decays_as_long_as_it_lasts():
