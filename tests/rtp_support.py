@@ -1,5 +1,6 @@
 """Packets to send, and inlets that record what reaches them."""
 
+import base64
 import json
 import queue
 import signal
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 
 import dpkt
 import numpy as np
+from pylibsrtp import Policy, Session
 
 from laidline_stream.reading.verdict import Findings
 from laidline_stream.rtp import RtpDemux, RtpOptions
@@ -44,6 +46,28 @@ def encrypt(datagrams, tag=10):
     """What SRTP looks like from outside: the same header, then random bytes and a tag."""
     rng = np.random.default_rng(5)
     return [d[:12] + rng.bytes(len(d) - 12 + tag) for d in datagrams]
+
+
+SUITES = {
+    "AES_CM_128_HMAC_SHA1_80": (Policy.SRTP_PROFILE_AES128_CM_SHA1_80, 30, 10),
+    "AES_CM_128_HMAC_SHA1_32": (Policy.SRTP_PROFILE_AES128_CM_SHA1_32, 30, 4),
+    "AEAD_AES_128_GCM": (Policy.SRTP_PROFILE_AEAD_AES_128_GCM, 28, 0),
+    "AEAD_AES_256_GCM": (Policy.SRTP_PROFILE_AEAD_AES_256_GCM, 44, 0),
+}
+
+
+def protect(packets, suite="AES_CM_128_HMAC_SHA1_80", seed=0, mki=b"", rollovers=0):
+    """The packets, and the SDP line with their key."""
+    profile, size, after_mki = SUITES[suite]
+    key = np.random.default_rng(seed).bytes(size)
+    session = Session(Policy(key, Policy.SSRC_ANY_OUTBOUND, srtp_profile=profile))
+    first = int.from_bytes(packets[0][2:4])
+    for step in range(4 * rollovers):
+        session.protect(edit(packets[0], sequence=first + step * 16384))
+    sent = [session.protect(packet) for packet in packets]
+    sent = [d[: len(d) - after_mki] + mki + d[len(d) - after_mki :] for d in sent]
+    named = f"|2^31|{int.from_bytes(mki)}:{len(mki)}" * bool(mki)
+    return sent, f"a=crypto:1 {suite} inline:{base64.b64encode(key).decode()}{named}\r\n"
 
 
 def rtcp(ssrc, bye=False):
@@ -126,6 +150,13 @@ def ip_packet(payload, source=("10.0.0.1", 4000), to=("10.0.0.2", 6000), tcp=Fal
         return bytes(dpkt.ip6.IP6(src=src, dst=dst, nxt=protocol, plen=len(segment), data=segment))
     src, dst = (socket.inet_aton(end[0]) for end in (source, to))
     return bytes(dpkt.ip.IP(src=src, dst=dst, p=protocol, data=segment))
+
+
+def hep(payload, source, to):
+    hosts = socket.inet_aton(source[0]), socket.inet_aton(to[0])
+    chunks = {3: hosts[0], 4: hosts[1], 7: source[1].to_bytes(2), 8: to[1].to_bytes(2), 15: payload}
+    body = b"".join(n.to_bytes(4) + (6 + len(c)).to_bytes(2) + c for n, c in chunks.items())
+    return b"HEP3" + (6 + len(body)).to_bytes(2) + body
 
 
 def ether_type(ip):

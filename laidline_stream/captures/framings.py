@@ -64,16 +64,44 @@ class _Measured:
         self.broken = False
         self._measure = measure
         self._rest = b""
+        self._landmark: tuple[bytes, int] | None = None  # bytes that messages share, and where
+        self._lost = False
+
+    def resume(self) -> bool:
+        """Bytes are missing: look for the next message, if there is a landmark to find it by."""
+        self._rest, self._lost = b"", True
+        return self._landmark is not None
+
+    def _find(self, data: bytes) -> int:
+        assert self._landmark
+        mark, offset = self._landmark
+        end = len(data) - 4  # so that a whole header is there to measure
+        found = data.find(mark, offset, end)
+        while found >= 0 and not self._measure(data[found - offset : found - offset + 8]):
+            found = data.find(mark, found + 1, end)
+        self._lost = found < 0
+        return max(len(data) - _SNIFFED_BYTES, 0) if self._lost else found - offset
+
+    def _note_landmark(self, message: bytes, start: int) -> None:
+        rtp_at = start or 4  # after a TURN channel's header
+        if message.startswith(hep.MAGIC):
+            self._landmark = hep.MAGIC, 0
+        elif message[4:8] == COOKIE:
+            self._landmark = COOKIE, 4
+        elif len(rtp := message[rtp_at:]) >= 12 and not is_control(rtp):
+            self._landmark = rtp[8:12], rtp_at + 8  # its SSRC
 
     def feed(self, data: bytes) -> list[bytes]:
-        data, at, packets = self._rest + data, 0, []
-        while len(head := data[at : at + 8]) == 8 and not self.broken:
+        data, packets = self._rest + data, []
+        at = self._find(data) if self._lost else 0
+        while len(head := data[at : at + 8]) == 8 and not (self.broken or self._lost):
             if not (measured := self._measure(head)):
                 self.broken = True
             elif at + measured[2] > len(data):
                 break
             else:
                 packets.append(data[at + measured[0] : at + measured[1]])
+                self._note_landmark(data[at : at + min(measured[1], 16)], measured[0])
                 at += measured[2]
         self._rest = b"" if self.broken else data[at:]
         return packets
@@ -142,16 +170,23 @@ def sniff(data: bytes) -> Framer | bool:
         return SipFramer(lenient=True)
     if len(data) < _SNIFFED_BYTES:
         return True
-    hopeful = False
     for measure in (_hep, _turn, _interleaved, _counted):
         packets = (trial := _Measured(measure)).feed(data[: 1 << 16])
         if not trial.broken:
             if any(len(packet) >= 12 and any(packet[:8]) for packet in packets):
                 return _Measured(measure)
-            hopeful |= not packets
+            if not packets:
+                return True
     if data[0] & 0x3F in (1, 2):
         messages = (socket := _WebSocket()).feed(data)
         if any(map(starts_message, messages)):
             return _WebSocket()
-        hopeful |= not (socket.broken or any(message.strip() for message in messages))
-    return hopeful
+        return not (socket.broken or any(message.strip() for message in messages))
+    return False
+
+
+def after_hole(framer: Framer | None) -> Framer | None:
+    """A framer that finds its own place in what follows missing bytes, if there is one."""
+    if isinstance(framer, SipFramer):
+        return SipFramer(lenient=True)
+    return framer if isinstance(framer, _Measured) and framer.resume() else None

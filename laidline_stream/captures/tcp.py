@@ -4,10 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from laidline_stream.captures.framings import Framer, Message, sniff
+from laidline_stream.captures.framings import Framer, Message, after_hole, sniff
 from laidline_stream.captures.segment import PacketFlow, Segment, remember
 from laidline_stream.rtp.packet import timestamp_step
-from laidline_stream.sip import SipFramer
 
 _WAIT_SECONDS = 1.5  # for a segment to be sent again; after that, the capture has missed it
 _MOST_FRAMED = 20_000  # directions of connections
@@ -54,10 +53,10 @@ class _Direction:
                 del self.held[next(iter(self.held))]
 
     def skip_hole(self) -> Iterator[Message]:
-        was_sip, self.framer = isinstance(self.framer, SipFramer), None
-        if was_sip:  # which finds its own start
-            self._start(SipFramer(lenient=True), min(self.held))
+        if framer := after_hole(self.framer):
+            self._start(framer, min(self.held))
         else:
+            self.framer = None
             self._find_start(sorted(self.held))
         yield from self._read()
 

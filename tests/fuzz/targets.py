@@ -26,13 +26,15 @@ from laidline_sims.matrix.spec import SHIPPED, load_spec
 from laidline_sims.path import STEPS, parse_path
 from laidline_stream import Key, LaidlineError
 from laidline_stream.captures import is_capture, read_capture
+from laidline_stream.captures.mirror import Mirror
 from laidline_stream.relay import RtpMarker
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.packet import RtpPacket
 from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways import DIALECTS
 from laidline_stream.server.gateways.audiosocket import Frames
-from rtp_support import Tapes, ethernet, ip_packet, play, rtcp, write_capture
+from laidline_stream.sip import SipError, SipFramer, parameter
+from rtp_support import Tapes, ethernet, hep, ip_packet, play, protect, rtcp, write_capture
 from support import KEY
 
 NEXT = b"<NEXT>"  # between the datagrams or messages of one input
@@ -52,6 +54,10 @@ SDP = (
     b"c=IN IP4 10.0.0.2\r\nm=audio 6000 RTP/AVP 97\r\na=rtpmap:97 AMR/8000/1\r\na=fmtp:97 crc=1\r\n"
 )
 INVITE = b"INVITE sip:bot@example.com SIP/2.0\r\nCall-ID: a\r\n\r\n" + SDP
+MULTIPART = (
+    b"SIP/2.0 200 OK\r\nv: a;branch=1,\r\n b\r\nc: multipart/mixed;boundary=b\r\nl: 22\r\n\r\n"
+    b"--b\r\nc: a/b\r\n\r\nx\r\n--b--"
+)
 
 _folder = tempfile.TemporaryDirectory()
 FILE = Path(_folder.name, "input")
@@ -102,6 +108,52 @@ def capture(data):
         with suppress(LaidlineError):
             list(read_capture(FILE, tapes))
     check(tapes)
+
+
+def sip(data):
+    for lenient in (False, True):
+        framer = SipFramer(lenient=lenient)
+        for message in (found for piece in data.split(NEXT) for found in framer.feed(piece)):
+            if not isinstance(message, SipError):
+                assert not any(
+                    "\n" in (parameter(v, "branch") or "") for v in message.values("via")
+                )
+                with suppress(SipError):
+                    message.parts()
+
+
+def mirror(data):
+    """Each piece as a datagram to a tunnel's port, and as the next segment of a connection."""
+    reader = Mirror("m", (tapes := Tapes()).open, RtpOptions(), max_streams=9, idle_seconds=1)
+    sent = 0
+    for n, piece in enumerate(data.split(NEXT)):
+        piece = piece[:60_000]
+        tunnelled = [ip_packet(piece, to=("10.0.0.2", port)) for port in (6000, 2152, 4789, 6081)]
+        for packet in [*tunnelled, ip_packet(piece, tcp=True, seq=sent)]:
+            reader.feed_record((n / 50, 101, packet))
+        sent += len(piece)
+    reader.expire(math.inf)
+    while reader.demux.close():
+        pass
+    reader.explain()
+    check(tapes)
+
+
+def mirror_seeds():
+    secret, key_line = protect(datagrams(0)[:6])
+    terms = INVITE + key_line.encode() + b"a=rtpmap:63 red/8000\r\n"
+    red = [RtpPacket(63, n, 4 * n, 1, b"\x80\0\x10\4\0" + bytes(8)).to_bytes() for n in (0, 1, 3)]
+    yield NEXT.join([terms, *secret])
+    yield NEXT.join([terms, *red])
+    yield b"\x81" + bytes([len(INVITE[:125])]) + INVITE[:125]
+    for wrap in (
+        lambda d: hep(d, ("10.0.0.1", 4000), ("10.0.0.2", 6000)),
+        lambda d: len(d).to_bytes(2) + d,
+        lambda d: b"\x40\0" + len(d).to_bytes(2) + d,
+        lambda d: b"\1\0\0\1\1" + ethernet(ip_packet(d)),
+        lambda d: b"\x30\xff" + bytes(6) + ip_packet(d),
+    ):
+        yield NEXT.join(map(wrap, datagrams(0)))
 
 
 def new_call(tapes):
@@ -194,6 +246,8 @@ TARGETS = {
     amr_payload: lambda: [PAYLOADS[97][0], PAYLOADS[98][0], b"\xff\xdf"],
     sdp: lambda: [INVITE],
     capture: capture_seeds,
+    sip: lambda: [INVITE, MULTIPART + NEXT + MULTIPART],
+    mirror: mirror_seeds,
     audiosocket: lambda: [NEXT.join(gateways.audiosocket_script([bytes(range(20))] * 3))],
     websocket: websocket_seeds,
     path: lambda: [

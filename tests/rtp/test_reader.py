@@ -3,7 +3,7 @@ import pytest
 
 from laidline_stream import RtpReader
 from laidline_stream.rtp.sender import packetize
-from rtp_support import encrypt, int16, play, shift
+from rtp_support import encrypt, int16, play, shift, voice
 from support import KEY, detect, mark, speech
 
 OPUS = "m=audio 5004 RTP/AVP 111\r\na=rtpmap:111 opus/48000/2\r\n"
@@ -47,6 +47,19 @@ def test_a_later_sdp_adds_types():
     reader.update_sdp(OPUS)
     packets = packetize(int16(mark(speech(48000, 5), 48000)), "opus", payload_type=111)
     assert read(map(bytearray, packets), reader)[1][-1].verdict == "verified"
+
+
+@pytest.mark.parametrize("sources", [[(), ()], [("10.0.0.1", 1), ("10.0.0.2", 2)]])
+def test_an_answer_may_give_a_number_another_meaning(sources):
+    side = "c=IN IP4 10.0.0.{0}\nm=audio {0} RTP/AVP 96\na=rtpmap:96 {1}".format
+    reader = RtpReader([KEY], sdp=side(1, "L16/16000"), carrier="ripple")
+    reader.update_sdp(side(2, "opus/48000/2"))
+    legs = packetize(voice(48000, 1), "opus", 1), packetize(voice(16000, 1), "L16/16000", 2)
+    for n, pair in enumerate(zip(*legs, strict=True)):
+        for datagram, source in zip(pair, sources, strict=True):
+            reader.feed_packet(datagram, n / 50, source)
+    assert [(s.verdict, s.t) for s in reader.close()] == [("insufficient", 1)] * 2
+    assert reader.counts.faults() == ""
 
 
 def test_what_cannot_be_read_is_never_unmarked(marked):

@@ -10,7 +10,7 @@ from laidline_stream import LaidlineError, Marker
 from laidline_stream.relay import RtpMarker, RtpRelay
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.sender import packetize
-from rtp_support import edit, encrypt, int16, play, rtcp, shift
+from rtp_support import edit, encrypt, int16, play, rtcp, shift, voice
 from support import KEY, detect, mark, speech
 
 
@@ -87,6 +87,26 @@ def test_what_cannot_be_marked_goes_on_untouched_with_a_warning(spoil, caplog):
     sent, _, counts = relay(packets)
     assert (sent, counts.unmarked) == (packets, 100)
     assert caplog.text.count("UNMARKED") == 1
+
+
+@pytest.mark.parametrize("trailer", [0, 4, 5, 11, 14, 20, 138])
+@pytest.mark.parametrize(
+    ("codec", "rate"), [("pcmu", 8000), ("g722", 16000), ("opus", 48000), ("g729", 8000)]
+)
+def test_srtp_is_never_touched_whatever_follows_its_payload(codec, rate, trailer):
+    if (codec, trailer) == ("g729", 0):
+        trailer = 10  # with no tag, nothing tells encrypted G.729 from plain so soon
+    packets = list(packetize(voice(rate, 1.6), codec))
+    secret = [d + bytes(max(trailer - 10, 0)) for d in encrypt(packets, min(trailer, 10))]
+    assert relay(secret, codec)[0] == secret
+    if trailer:  # a re-INVITE turns it on
+        assert relay(packets[:20] + secret[20:], codec)[0][20:] == secret[20:]
+
+
+def test_marking_goes_on_when_numbering_restarts():
+    packets = list(packetize(voice(8000, 2)))
+    _, _, counts = relay(packets + [None] * 50 + shift(packets, 5, 24_000))
+    assert (counts.marked, counts.unmarked) == (200, 0)
 
 
 @pytest.mark.parametrize("step", ["decode", "feed", "encode"])
