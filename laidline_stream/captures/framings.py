@@ -164,25 +164,33 @@ class _WebSocket:
         return message
 
 
+def _is_convincing(packet: bytes) -> bool:
+    """RTP, bare or in a TURN channel, or what shares its port, or HEP."""
+    if len(packet) < 12:
+        return False
+    rtp_at = 4 if packet[0] >> 6 == 1 else 0
+    return packet.startswith(hep.MAGIC) or packet[rtp_at] >> 6 == 2 or is_control(packet)
+
+
 def sniff(data: bytes) -> Framer | bool:
     """A framer for a stream that starts with `data`. Otherwise, whether more of it might tell."""
     if _SIP.match(data):
         return SipFramer(lenient=True)
     if len(data) < _SNIFFED_BYTES:
         return True
+    hopeful = False
     for measure in (_hep, _turn, _interleaved, _counted):
         packets = (trial := _Measured(measure)).feed(data[: 1 << 16])
         if not trial.broken:
-            if any(len(packet) >= 12 and any(packet[:8]) for packet in packets):
+            if any(map(_is_convincing, packets)):
                 return _Measured(measure)
-            if not packets:
-                return True
+            hopeful |= not packets
     if data[0] & 0x3F in (1, 2):
         messages = (socket := _WebSocket()).feed(data)
         if any(map(starts_message, messages)):
             return _WebSocket()
-        return not (socket.broken or any(message.strip() for message in messages))
-    return False
+        hopeful |= not (socket.broken or any(message.strip() for message in messages))
+    return hopeful
 
 
 def after_hole(framer: Framer | None) -> Framer | None:

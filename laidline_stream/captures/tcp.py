@@ -13,7 +13,7 @@ _MOST_FRAMED = 20_000  # directions of connections
 _MOST_UNKNOWN = 512
 _MOST_HELD = 256  # segments behind a hole
 _MOST_HELD_BYTES = 1 << 17
-_MOST_STARTS = 4
+_MOST_STARTS = 32
 _FAR_BYTES = 1 << 24  # a longer jump is a new connection whose SYN was missed
 _ASTRAY = "TCP segments that follow a hole and start no message"
 
