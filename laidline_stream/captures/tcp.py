@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from laidline_stream.captures.framings import Framer, Message, after_hole, sniff
 from laidline_stream.captures.segment import PacketFlow, Segment, remember
 from laidline_stream.rtp.packet import timestamp_step
+from laidline_stream.sip import SipFramer
 
 _WAIT_SECONDS = 1.5  # for a segment to be sent again; after that, the capture has missed it
 _MOST_FRAMED = 20_000  # directions of connections
@@ -79,6 +80,8 @@ class _Direction:
             else:
                 found, start = bool(run) and sniff(run), offset
             if not isinstance(found, bool):
+                if isinstance(found, SipFramer):  # a line's end may be the last message's
+                    start += len(run) - len(run.lstrip())
                 self._start(found, start)
                 return
             if found:

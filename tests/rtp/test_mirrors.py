@@ -167,6 +167,12 @@ def test_sip_on_tcp_split_repeated_and_in_any_order(read, kind, size, data):
     assert (tape.call_id, tape.rates) == ("a", {48000})
 
 
+def test_a_later_message_comes_first_with_the_last_byte_of_the_one_before(read):
+    stream = sip(B) + sip(("10.7.7.7", 2), call="other")
+    [tape] = read(tcp(stream, len(sip(B)) - 1)[::-1] + udp(OPUS[:12], 0.1))
+    assert tape.call_id == "a"
+
+
 def test_each_side_names_what_it_receives(read):
     linear = packetize(voice(16000, 1), "L16/16000", 2)
     offer = udp([sip(A, "L16/16000"), sip(B)], 0, SIP)
