@@ -14,6 +14,7 @@ import numpy as np
 
 from laidline_stream.audio.format_checks import Plausibility, SampleWidth
 from laidline_stream.audio.headerless import CODINGS, START_BYTES, UNTOLD, Headerless
+from laidline_stream.audio.losses import Losses
 from laidline_stream.audio.pcm import HIGHEST_RATE, LOWEST_RATE, to_int16
 from laidline_stream.audio.resample import Resampler
 from laidline_stream.audio.stale_headers import MendedFile
@@ -31,8 +32,6 @@ _LOSSLESS_DEEP = {".wav": "pcm_s24le", ".flac": "flac"}
 # FFmpeg takes almost any bytes for one of these.
 _GUESSED_FORMATS = {"amrnb", "amrwb", "u16le", *(coding.format for coding in CODINGS.values())}
 _NAME_IT = "if it has no header, give its rate and encoding"
-_HARMLESS_PACKETS = 2  # a tag, or a last packet that was cut short
-_HARMLESS_BYTES = 1 << 12
 
 
 class AudioFile:
@@ -51,10 +50,7 @@ class AudioFile:
     ) -> None:
         self._opened_as = path, track, name, headerless
         self._misfit: str | None = None
-        self._unread_bytes = 0
         self.name = name or os.fspath(path)
-        self.damaged_packets = 0
-        self._packets = 0
         self._file = Path(path).open("rb")  # noqa: SIM115 (closed by close())
         try:
             self._container = self._open(headerless)
@@ -62,6 +58,7 @@ class AudioFile:
             if not self.tracks:
                 raise LaidlineError(f"{self.name}: the file has no audio track")
             self._stream = self._container.streams.audio[track]
+            self._losses = Losses(self._container.format.name, len(self._container.streams) == 1)
             self._frames = self._decode()
             first = next(self._frames, None)
             if first is None:
@@ -115,27 +112,28 @@ class AudioFile:
         )
 
     @property
+    def damaged_packets(self) -> int:
+        return self._losses.bad_packets
+
+    @property
     def damage(self) -> str | None:
         """What could not be read, once the file has been gone through."""
-        if self._unread_bytes > _HARMLESS_BYTES:
-            return f"the file is damaged: its last {self._unread_bytes:,} bytes cannot be read"
-        if self.damaged_packets > _HARMLESS_PACKETS:
-            return f"{self.damaged_packets} of the file's {self._packets} packets are damaged"
-        return None
+        return self._losses.describe()
 
     def _decode(self) -> Iterator[av.AudioFrame]:
         reached = 0
         try:
             for packet in self._container.demux(self._stream):
-                self._packets += 1
                 reached = max(reached, (packet.pos or 0) + packet.size)
                 try:
-                    yield from packet.decode()
+                    frames = packet.decode()
                 except av.FFmpegError:
-                    self.damaged_packets += 1
+                    self._losses.failed()
+                    continue
+                self._losses.decoded(packet, frames)
+                yield from frames
         except av.FFmpegError:
-            self.damaged_packets += 1
-            self._unread_bytes = os.fstat(self._file.fileno()).st_size - reached
+            self._losses.stopped(os.fstat(self._file.fileno()).st_size - reached)
 
     def _converted(self) -> Iterator[av.AudioFrame]:
         """Planar float in long frames, even where the rate or layout changes mid-file."""

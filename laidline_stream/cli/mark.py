@@ -42,6 +42,6 @@ def run(args: argparse.Namespace) -> int:
         f"Wrote {printable(str(args.output))}: {done.seconds:.1f} s{form}, "
         f"issuer {key.issuer} id {args.id}, {done.markers[0].carrier.name}."
     )
-    if done.damaged_packets > 1:  # one is just a file cut short
+    if done.damaged_packets > 1:  # one is just a file cut short, and many are refused
         say(f"{PROGRAM}: skipped {done.damaged_packets} damaged packets")
     return 0

@@ -86,13 +86,14 @@ def test_tags_after_the_audio_are_no_audio(plain, tail):
     assert len(read_mono(path, 16000)) == len(plain)
 
 
-def test_damage_is_counted_and_never_ends_unmarked(plain):
-    path = Path(ffmpeg(plain, "a.m4a"))
+@pytest.mark.parametrize("name", ["a.m4a", "a.opus", "a.flac", "a.webm"])
+def test_damage_is_counted_and_never_ends_unmarked(plain, name):
+    path = Path(ffmpeg(plain, name))
     data = bytearray(path.read_bytes())
-    data[20000:26000] = np.random.default_rng(0).bytes(6000)
+    data[20000:40000] = np.random.default_rng(0).bytes(20000)
     path.write_bytes(data)
     summary = read(path)[-1]
-    assert summary.verdict == "undecodable" and "packets are damaged" in summary.cause
+    assert summary.verdict == "undecodable" and "damaged" in summary.cause
 
 
 @pytest.mark.parametrize(
