@@ -16,6 +16,8 @@ from laidline_stream.streams import StreamSet
 _SPEEDS = (0.86, 0.89, 0.925, 0.96, 1.04, 1.075, 1.11, 1.145)
 _TEMPOS = (0.77, 0.87, 1.17, 1.31, 1.46)
 _USUAL_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000)
+# For audio that was converted after the mistake, so that its rate says nothing of it.
+_USUAL_MISTAKES = (1 / 3, 1 / 2, 2 / 3, 16000 / 22050, 22050 / 16000, 3 / 2, 2, 3)
 _SPEED_STEP, _TEMPO_STEP = 0.01, 0.05  # to which a factor is then found
 _MOST_STEPS = 6
 
@@ -34,12 +36,8 @@ class SpeedSearch:
     def __init__(self, carrier: Carrier[Any], sample_rate: int) -> None:
         self._carrier = carrier
         self._rate = sample_rate
-        rates = {*_USUAL_RATES, sample_rate / 2, sample_rate * 2}
-        self._mistakes = [
-            Change(speed=sample_rate / rate)
-            for rate in sorted(rates)
-            if rate >= RATE and rate != sample_rate
-        ]
+        speeds = {*(sample_rate / rate for rate in _USUAL_RATES), *_USUAL_MISTAKES} - {1}
+        self._mistakes = [Change(speed=s) for s in sorted(speeds) if sample_rate / s >= RATE]
         self._tries = [
             *(Change(speed=speed) for speed in _SPEEDS),
             *(Change(tempo=tempo) for tempo in _TEMPOS),

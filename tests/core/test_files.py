@@ -104,6 +104,7 @@ def test_damage_is_counted_and_never_ends_unmarked(plain, name):
         ("asetrate=17600", 1.1, None),
         ("asetrate=13600", 0.85, None),
         ("asetrate=8000", 0.5, None),
+        ("aresample=24000,asetrate=16000,aresample=48000", 0.667, None),
         ("aresample=8000,asetrate=44100", 5.513, None),
     ],
 )
