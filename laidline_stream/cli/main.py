@@ -21,6 +21,7 @@ COMMANDS = {
     "mark": ("mark an audio file", None),
     "detect": ("read audio files and packet captures", None),
     "listen": ("read live from RTP, a sound card or standard input", None),
+    "trace": ("find the record of each id in a recording", None),
     "serve": ("read calls from gateways, with an HTTP API and a live page", "server"),
     "relay": ("mark an RTP leg on its way through", None),
     "doctor": ("check this machine's carriers, codecs and devices", None),

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from laidline_stream.base.addresses import parse_address
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.cli.ledger_options import add_db_option
 from laidline_stream.cli.listen import print_events
 from laidline_stream.cli.main import report, say
 from laidline_stream.cli.options import add_reading_options, reading_options
@@ -54,6 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tls-key", metavar="PEM", help="its private key, if in a file of its own")
     add_rtp_options(parser)
     add_allow_option(parser)
+
+    add_db_option(parser)
+    parser.add_argument(
+        "--retention", type=float, metavar="DAYS", help="delete older records (default: keep all)"
+    )
 
     add = parser.add_argument_group("secrets and webhooks").add_argument
     for name, (variable, meaning) in _SECRETS.items():
@@ -129,6 +135,8 @@ def _settings(args: argparse.Namespace) -> Settings:
         twilio_token=_secret(args, "twilio_token"),
         webhooks=tuple(args.webhook),
         webhook_secret=_secret(args, "webhook_secret"),
+        db=args.db,
+        retention_days=args.retention,
         workers=args.workers,
         max_calls=args.max_calls,
         max_upload_bytes=args.max_upload << 20,

@@ -14,7 +14,7 @@ from sqlalchemy import false, update
 
 from laidline_stream.ledger import issuing, search, tables
 from laidline_stream.ledger.counter import IdCounter
-from laidline_stream.ledger.database import Database, LedgerError
+from laidline_stream.ledger.database import Database
 from laidline_stream.ledger.outbox import Outbox
 from laidline_stream.ledger.places import IDS_VARIABLE, counter_path, default_url, ledger_url
 from laidline_stream.ledger.record import Kind, Record
@@ -48,7 +48,7 @@ class Ledger:
         """One for each database in this process, closed at exit."""
         key = (os.getpid(), ledger_url(db))  # connections and threads do not survive a fork
         if key not in cls._shared and cls._shared.setdefault(key, new := cls(db)) is new:
-            atexit.register(lambda: os.getpid() == key[0] and new.close())
+            atexit.register(lambda: new.close() if os.getpid() == key[0] else None)
         return cls._shared[key]
 
     def __enter__(self) -> Self:
@@ -150,8 +150,3 @@ class Ledger:
                     return count
                 count += search.erase(connection, keys)
             time.sleep(0.1)  # SQLite has one writer, and calls need their turn
-
-    def require_well(self) -> None:
-        """Raises, without waiting, if writes are failing or slow."""
-        if trouble := self.writer.trouble:
-            raise LedgerError(trouble)

@@ -1,6 +1,7 @@
 """One call's record, while this process writes it."""
 
 import json
+import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from laidline_stream.reading.verdict import PRECEDENCE
 
 # A server heard it live; it was sent as a file; a bot took part; or we only marked it.
 Kind = Literal["call", "upload", "bot", "marking"]
+
+_CHANNEL = re.compile(r"(#track\d+)?(#\d+)?$")
 
 
 class _Ledger(Protocol):
@@ -58,12 +61,13 @@ class Record:
         self.name: str | None = None  # of its file, or else of its first stream
         self.ended: float | None = None
         self.ids: list[Row] = []
+        self.failures: list[Row] = []
         self._ledger = ledger
         self._facts: Row = {}
         self._verdicts: set[Verdict] = set()
         self._streams: dict[str, _Stream] = {}  # those that have not ended
         self._stream_count = 0
-        self._failures: dict[tuple[str, float], int] = {}
+        self._failure_numbers: dict[tuple[str, float], int] = {}
         self._begun = False
 
     def take_id(self, issuer: int, counter: IdCounter | None = None) -> int:
@@ -102,7 +106,7 @@ class Record:
         return new
 
     def add_stream(self, name: str, route: str, party: str | None = None) -> None:
-        self.name = self.name or name
+        self.name = self.name or (_CHANNEL.sub("", name) if self.kind == "upload" else name)
         about = {"stream": name, "route": route, "party": party, "started": round(time.time(), 3)}
         self._streams[name] = stream = _Stream(self._stream_count, about)
         self._stream_count += 1
@@ -131,8 +135,9 @@ class Record:
 
     def note_failure(self, failure: MarkingFailed) -> None:
         """Write its line, over any that has the same stream and `t`."""
-        number = self._failures.setdefault((failure.stream, failure.t), len(self._failures))
-        body = json.dumps(failure.to_dict(), default=str)
+        number = self._failure_numbers.setdefault((failure.stream, failure.t), len(self.failures))
+        self.failures[number : number + 1] = [line := failure.to_dict()]
+        body = json.dumps(line, default=str)
         self._put(tables.events, {"stream": NO_STREAM, "number": number, "body": body})
 
     def end(self, **facts: Any) -> None:

@@ -1,6 +1,6 @@
 """The HTTP application: its routes, its guard, and errors as JSON."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
 from aiohttp import web
@@ -8,16 +8,20 @@ from aiohttp.typedefs import Handler
 
 from laidline_codecs import CodecError
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.ledger import LedgerError
 from laidline_stream.server import page
 from laidline_stream.server.access import Access
 from laidline_stream.server.connections import NO_DESCRIPTOR, SHORTAGE
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.refusals import Refused
+from laidline_stream.server.routes.calls import Calls
+from laidline_stream.server.routes.records import Records
 from laidline_stream.server.routes.registration import Registrations
 from laidline_stream.server.routes.requests import MAX_BODY_BYTES
 from laidline_stream.server.routes.status import Status
 from laidline_stream.server.routes.uploads import Uploads
 from laidline_stream.server.routes.websockets import WebSockets
+from laidline_stream.server.webhooks import Webhook
 
 _OPEN_PATHS = (*page.FILES, "/health")
 _HEADERS = {
@@ -39,6 +43,13 @@ def _error(status: int, message: object) -> web.Response:
     return web.json_response({"error": str(message)}, status=status, headers=headers)
 
 
+def _tells_of_events(request: web.Request) -> bool:
+    """What such an answer tells must outlive a crash."""
+    if request.method == "POST":
+        return request.path == "/detect"
+    return request.path.startswith(("/calls", "/records"))
+
+
 async def _no_webrtc(request: web.Request) -> web.Response:
     return _error(501, "WHIP needs aiortc: install laidline-stream[webrtc]")
 
@@ -51,7 +62,9 @@ def _whip_routes(hub: Hub) -> list[web.RouteDef]:
     return Whip(hub).routes()
 
 
-def build_app(hub: Hub, reload_keys: Callable[[], object]) -> web.Application:
+def build_app(
+    hub: Hub, reload_keys: Callable[[], object], hooks: Sequence[Webhook]
+) -> web.Application:
     access = Access(hub)
 
     @web.middleware
@@ -62,9 +75,14 @@ def build_app(hub: Hub, reload_keys: Callable[[], object]) -> web.Application:
             if request.path not in _OPEN_PATHS:
                 access.check(request)
             with hub.connections.busy(request.transport):
-                return await handler(request)
+                response = await handler(request)
+                if _tells_of_events(request):
+                    await hub.ledger.kept()
+                return response
         except Refused as refusal:
             return _error(refusal.status, refusal)
+        except LedgerError as error:
+            return _error(503, error)
         except (LaidlineError, CodecError) as error:
             return _error(400, error)
         except TimeoutError, ConnectionError:
@@ -78,6 +96,7 @@ def build_app(hub: Hub, reload_keys: Callable[[], object]) -> web.Application:
 
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
+        response.headers["Laidline-Run"] = hub.ledger.run
         # Another origin's page may publish audio, but only where a token stands in its way.
         if hub.settings.token and request.path.startswith("/whip"):
             response.headers.update(_WHIP_CORS)
@@ -86,5 +105,6 @@ def build_app(hub: Hub, reload_keys: Callable[[], object]) -> web.Application:
     app.on_response_prepare.append(add_headers)
     for part in (WebSockets(hub), Registrations(hub), Uploads(hub), Status(hub, reload_keys), page):
         app.add_routes(part.routes())
+    app.add_routes([*Calls(hub).routes(), *Records(hub, hooks).routes()])
     app.add_routes(_whip_routes(hub))
     return app

@@ -1,29 +1,53 @@
-"""The state of every live stream, and of those that ended lately. It holds no audio."""
+"""The state of every live call, and of those that ended lately. It holds no audio."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import chain, count
-from typing import Any
-from weakref import WeakValueDictionary
+from itertools import count
+from typing import Final
 
 from laidline_stream.base.events import Event, Lost, Payload, Presence, Summary
+from laidline_stream.ledger import Ledger, Record
+from laidline_stream.ledger.record import Kind, first_verdict
+from laidline_stream.ledger.search import stream_view
+from laidline_stream.ledger.tables import Row
 from laidline_stream.reading.inlet import Inlet
+from laidline_stream.reading.verdict import is_decided, judge
 
-ENDED_STREAMS = 2000
+ENDED_STREAMS = 2000  # kept for when the ledger cannot answer
+LATEST_EVENTS = 32  # of each stream, wherever a whole record was not asked for
+UPLOAD: Final = "upload"
 
-_EVENTS_KEPT = 32
+_NO_MARK_YET = ("unmarked", "insufficient")
+_ALARMS = ("copied", "replayed")
 
 
 @dataclass(eq=False)
 class CallRecord:
     """One use of a call id. Connections and registrations that overlap in time share it."""
 
-    call_id: str | None
+    record: Record
     holders: int = 0
-    heard: bool = False  # it has had a stream
+    entries: list[Entry] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)  # that it answers to
+
+    @property
+    def live(self) -> bool:
+        return self.record.ended is None
+
+    def to_dict(self, last_events: int | None = LATEST_EVENTS) -> Row:
+        """In the form that the ledger gives."""
+        streams = [entry.to_dict(last_events) for entry in self.entries]
+        return {
+            **self.record.to_dict(),
+            "verdict": first_verdict(stream["verdict"] for stream in streams),
+            "live": self.live,
+            "ids": self.record.ids,
+            "failures": self.record.failures,
+            "streams": streams,
+        }
 
 
 @dataclass(slots=True, eq=False)
@@ -32,52 +56,71 @@ class Entry:
     route: str
     call: CallRecord
     inlet: Inlet | None = None  # let go at the end, with the scoring state behind it
+    party: str | None = None
     started: float = field(default_factory=time.time)
-    events: deque[Event] = field(default_factory=lambda: deque(maxlen=_EVENTS_KEPT))
-    state: str = "listening"
-    summary: Summary | None = None
+    events: list[Row] = field(default_factory=list)
+    mark_lost: bool = False
+    decided: bool = False  # as of its end
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def to_dict(self) -> dict[str, Any]:
-        status = {
-            "stream": self.name,
-            "route": self.route,
-            "started": round(self.started, 3),
-            "live": not self.summary,
-            "state": self.state,
-            "events": [event.to_dict() for event in self.events],
-        }
-        if self.summary:
-            return {**status, "t": self.summary.t, "speech_seconds": self.summary.speech_seconds}
+    @property
+    def is_decided(self) -> bool:
+        return is_decided(self.inlet.findings) if self.inlet else self.decided
+
+    def to_dict(self, last_events: int | None = LATEST_EVENTS) -> Row:
+        about = {"stream": self.name, "route": self.route, "party": self.party}
+        events = self.events[-last_events:] if last_events else list(self.events)
+        view = stream_view({**about, "started": round(self.started, 3)}, events)
         if not self.inlet:
-            return {**status, "t": self.events[-1].t}
-        found = self.inlet.findings
+            return view
+        found = self.inlet.findings._replace(unread_seconds=self.inlet.pending_seconds)
+        verdict, cause = judge(found)
+        state = "listening" if verdict in _NO_MARK_YET else verdict
         progress = {"t": found.t, "speech_seconds": found.speech_seconds, "score": found.score}
-        return status | {name: round(float(value), 3) for name, value in progress.items()}
+        return {
+            **view,
+            **{name: round(float(value), 3) for name, value in progress.items()},
+            "live": True,
+            "state": "lost" if self.mark_lost and verdict not in _ALARMS else state,
+            "verdict": verdict,
+            "cause": cause,
+            "issuer": found.payload.issuer if found.payload else None,
+            "id": found.payload.id if found.payload else None,
+        }
 
 
 class Board:
-    def __init__(self) -> None:
+    """An upload has names apart from live calls', so it can neither join one nor stand for one."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.live_calls: dict[str, CallRecord] = {}  # by key
+        self.changed = asyncio.Event()  # replaced at each event, and at each call's end
+        self._ledger = ledger
         self._live: dict[str, Entry] = {}
-        self._ended: deque[Entry] = deque(maxlen=ENDED_STREAMS)
-        self._latest: WeakValueDictionary[str, CallRecord] = WeakValueDictionary()
+        self._ended: deque[CallRecord] = deque()
+        self._ended_streams = 0
+        self._latest: dict[tuple[bool, str], CallRecord] = {}  # by whether an upload, and name
         self._serial = count(2)
 
-    def hold(self, call_id: str) -> CallRecord:
-        """Join the call that has this id now, or else start a new one."""
-        call = self.latest(call_id)
-        if not (call and call.holders):
-            call = self._latest[call_id] = CallRecord(call_id)
+    def hold(self, route: str, call_id: str | None) -> CallRecord:
+        """Join the call that has this id now, or else start a new one, as an upload always does."""
+        call = self.latest(call_id) if call_id and route != UPLOAD else None
+        if not (call and call.holders and call.record.call_id == call_id):
+            kind: Kind = UPLOAD if route == UPLOAD else "call"
+            call = CallRecord(self._ledger.record(route, kind=kind, call_id=call_id))
+            self.live_calls[call.record.key] = call
+            if call_id:
+                self._name(call, call_id)
         call.holders += 1
         return call
 
-    @staticmethod
-    def release(call: CallRecord | None) -> None:
+    def release(self, call: CallRecord | None) -> None:
         if call:
             call.holders -= 1
+            self._end_if_over(call)
 
-    def latest(self, call_id: str) -> CallRecord | None:
-        return self._latest.get(call_id)
+    def latest(self, call_id: str, upload: bool = False) -> CallRecord | None:
+        return self._latest.get((upload, call_id))
 
     def unused_name(self, name: str) -> str:
         """Gateways choose their own ids, and two live streams must not share a name."""
@@ -85,43 +128,72 @@ class Board:
             name = f"{name}~{next(self._serial)}"
         return name
 
-    def add(self, name: str, route: str, call_id: str | None, inlet: Inlet | None = None) -> None:
-        """A stream that belongs to no known call is one by itself, and goes by its own name."""
-        known = self.latest(call_id or name)
-        call = known if call_id and known else CallRecord(call_id)
-        if not (known and known.holders):
-            self._latest[call_id or name] = call
-        call.heard = True
-        self._live[name] = Entry(name, route, call, inlet)
+    def add(
+        self,
+        name: str,
+        route: str,
+        call: CallRecord,
+        inlet: Inlet | None = None,
+        party: str | None = None,
+    ) -> None:
+        """A call with no id goes by its streams' names."""
+        known = self.latest(name, route == UPLOAD)
+        if not call.record.call_id and not (known and known.holders):
+            self._name(call, name)
+        self._live[name] = entry = Entry(name, route, call, inlet, party)
+        call.entries.append(entry)
+        call.record.add_stream(name, route, party)
 
     def record(self, event: Event) -> None:
         entry = self._live[event.stream]
-        entry.events.append(event)
-        match event:
-            case Presence() if entry.state != "verified":
-                entry.state = "present"
-            case Payload():
-                entry.state = "verified"
-            case Lost():
-                entry.state = "lost"
-            case Summary():
-                entry.state, entry.summary, entry.inlet = event.verdict, event, None
-                self._ended.append(self._live.pop(event.stream))
-                entry.ended.set()
+        entry.call.record.add(event)
+        entry.events.append(fields := event.to_dict())
+        entry.party = fields.get("party") or entry.party
+        if isinstance(event, Presence | Payload | Lost):
+            entry.mark_lost = isinstance(event, Lost)
+        elif isinstance(event, Summary):
+            entry.decided, entry.inlet = entry.is_decided, None
+            del self._live[event.stream]
+            entry.ended.set()
+            self._end_if_over(entry.call)
+        self._notify()
 
     def newest_first(self) -> Iterable[Entry]:
-        """Live streams, then ended ones."""
-        return chain(reversed(self._live.values()), reversed(self._ended))
+        """Live streams."""
+        return reversed(self._live.values())
 
-    def streams_of(self, call: CallRecord | None) -> list[Entry]:
-        entries = [entry for entry in self.newest_first() if entry.call is call]
-        return sorted(entries, key=lambda entry: entry.started)
+    def ended_calls(self) -> Iterable[CallRecord]:
+        return reversed(self._ended)
 
-    def calls(self) -> dict[CallRecord, list[Entry]]:
-        """Those that wait for audio, then as `newest_first`."""
-        calls: dict[CallRecord, list[Entry]] = {
-            call: [] for call in self._latest.values() if call.holders and not call.heard
-        }
-        for entry in self.newest_first():
-            calls.setdefault(entry.call, []).append(entry)
-        return calls
+    def forget(self, gone: Callable[[Record], bool]) -> None:
+        """Of the calls that have ended."""
+        for call in [call for call in self._ended if gone(call.record)]:
+            self._drop(call)
+
+    def _name(self, call: CallRecord, name: str) -> None:
+        self._latest[call.record.kind == UPLOAD, name] = call
+        call.names.add(name)
+
+    def _end_if_over(self, call: CallRecord) -> None:
+        if call.holders or not all(entry.ended.is_set() for entry in reversed(call.entries)):
+            return
+        call.record.end()
+        del self.live_calls[call.record.key]
+        self._ended.append(call)
+        self._ended_streams += len(call.entries)
+        if not call.entries:
+            self._drop(call)
+        while self._ended_streams > ENDED_STREAMS:
+            self._drop(self._ended[0])
+        self._notify()
+
+    def _drop(self, call: CallRecord) -> None:
+        self._ended.remove(call)
+        self._ended_streams -= len(call.entries)
+        for name in call.names:
+            if self._latest.get(key := (call.record.kind == UPLOAD, name)) is call:
+                del self._latest[key]
+
+    def _notify(self) -> None:
+        self.changed.set()
+        self.changed = asyncio.Event()

@@ -36,7 +36,7 @@ class _Hub(Protocol):
     pipeline: Pipeline
     settings: Settings
 
-    def open(self, route: str, stream: str, call_id: str | None) -> Inlet: ...
+    def open(self, route: str, stream: str, call: CallRecord, party: str | None) -> Inlet: ...
 
 
 class Call:
@@ -52,6 +52,7 @@ class Call:
         self.released = asyncio.Event()
         self._call_id: str | None = None
         self._record: CallRecord | None = None
+        self._carried: dict[str | None, CallRecord] = {}
         self._deadline = deadline
         self.failure: str | None = None
         self._inlets: list[Inlet] = []
@@ -65,13 +66,22 @@ class Call:
         if call_id != self._call_id:
             self.hub.board.release(self._record)
             self._call_id = call_id
-            self._record = self.hub.board.hold(call_id) if call_id else None
+            self._record = self.hub.board.hold(self.route, call_id) if call_id else None
 
     def stream_name(self, stream_id: str | None = None) -> str:
         return f"{self.route}/{stream_id or self.call_id or secrets.token_hex(4)}"
 
-    def open(self, stream: str, call_id: str | None = None) -> Inlet:
-        inlet = self.hub.open(self.route, stream, call_id or self.call_id)
+    def record_for(self, call_id: str | None = None) -> CallRecord:
+        """Its own, or that of another call that it carries, as a capture does."""
+        if call_id in (None, self._call_id):
+            self._record = self._record or self.hub.board.hold(self.route, None)
+            return self._record
+        if call_id not in self._carried:
+            self._carried[call_id] = self.hub.board.hold(self.route, call_id)
+        return self._carried[call_id]
+
+    def open(self, stream: str, call_id: str | None = None, party: str | None = None) -> Inlet:
+        inlet = self.hub.open(self.route, stream, self.record_for(call_id or None), party)
         self._inlets = [*(other for other in self._inlets if not other.closed), inlet]
         if self.failure:
             inlet.fail(self.failure)
@@ -119,9 +129,11 @@ class Call:
     def release(self) -> None:
         """However it ended, each stream gets its verdict, and so does a call without audio."""
         self.released.set()
-        self.hub.board.release(self._record)
-        silent = self.accepted and self._record and not self._record.heard
+        silent = self.accepted and self._record and not self._record.entries
         if silent or (self.failure and not self._inlets):
             self.open(self.stream_name())
         for inlet in self._inlets:
             inlet.close()
+        for record in (self._record, *self._carried.values()):
+            self.hub.board.release(record)
+        self._record, self._carried = None, {}

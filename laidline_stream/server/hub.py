@@ -9,15 +9,18 @@ from functools import partial
 from typing import Unpack
 
 from laidline_stream.base.events import Event, Summary
+from laidline_stream.ledger import Ledger, MarkingFailed, Record
 from laidline_stream.live.pipeline import Pipeline
 from laidline_stream.live.workers import ScoringProcesses
 from laidline_stream.payload.keys import Key
 from laidline_stream.reading.inlet import Inlet
-from laidline_stream.server.board import Board
+from laidline_stream.server.board import Board, CallRecord
 from laidline_stream.server.calls import Call, on_fault
 from laidline_stream.server.connections import SHORTAGE, Connections, descriptors_are_short
 from laidline_stream.server.feed import Feed
-from laidline_stream.server.metrics import Metrics
+from laidline_stream.server.history import History
+from laidline_stream.server.keeping import Keeper
+from laidline_stream.server.metrics import LedgerTotals, Metrics
 from laidline_stream.server.naps import Naps
 from laidline_stream.server.refusals import Refusals, Seldom
 from laidline_stream.server.settings import Settings
@@ -34,13 +37,18 @@ class Hub:
         scoring = self.workers if settings.workers else None
         self.pipeline = Pipeline(keys, scoring=scoring, **options)
         self.settings = settings
+        self.ledger = Ledger(settings.db)
+        self.board = Board(self.ledger)
+        self.history = History(self.ledger, self.board)
+        self.keeper = Keeper(self.ledger, self.board, settings.retention_days)
         self.metrics = Metrics(self.workers)
+        self.metrics.registry.register(LedgerTotals(self.ledger, self.keeper))
         self.refusal = Refusals(self.metrics.refused)
         self.connections = Connections(self.refusal)
-        self.board = Board()
         self.naps = Naps(self.pipeline)
         self.feed = Feed(self.metrics.unsent.inc)
-        self.sinks: list[Callable[[Event], object]] = [self.metrics.count, self.feed.publish]
+        self.sinks: list[Callable[[Event], object]] = [self.metrics.count, self.keeper.hold]
+        self.keeper.readers.append(self.feed.publish)
         self.calls: set[Call] = set()
         self.draining = False
         self.lone_streams: dict[str, Inlet] = {}  # on the shared RTP port, where each is a call
@@ -126,16 +134,20 @@ class Hub:
         task.add_done_callback(self._lives.discard)
         return await asyncio.shield(reply)
 
-    def open(self, route: str, stream: str, call_id: str | None) -> Inlet:
-        inlet = self.pipeline.open(self.board.unused_name(stream), call_id)
+    def open(self, route: str, stream: str, call: CallRecord, party: str | None = None) -> Inlet:
+        inlet = self.pipeline.open(self.board.unused_name(stream), call.record.call_id)
         inlet.on_event = self.publish
-        self.board.add(inlet.stream, route, call_id, inlet)
+        self.board.add(inlet.stream, route, call, inlet, party)
         return inlet
 
     def open_lone(self, stream: str) -> Inlet:
         """Hold a place for a stream on the shared RTP port, or raise `Refused`."""
         self._admit("rtp")
-        inlet = self.open("rtp", stream, None)
+        call = self.board.hold("rtp", None)
+        try:
+            inlet = self.open("rtp", stream, call)
+        finally:
+            self.board.release(call)
         self.lone_streams[inlet.stream] = inlet
         return inlet
 
@@ -147,6 +159,14 @@ class Hub:
             for call in self.calls if event.cause else ():
                 if call.route != "rtp" and call.call_id == event.call_id:
                     call.end_if_all_failed()
+        self._hand_on(event)
+
+    def marking_failed(self, record: Record, failure: MarkingFailed) -> None:
+        """Make it an event, a metric and a line in the record."""
+        record.add(failure)
+        self._hand_on(failure)
+
+    def _hand_on(self, event: Event) -> None:
         for sink in self.sinks:
             try:
                 sink(event)

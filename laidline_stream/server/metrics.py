@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
-from prometheus_client.core import CounterMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from laidline_stream.base.events import Event, Summary
+from laidline_stream.ledger import Ledger, MarkingFailed
 from laidline_stream.live.workers import ScoringProcesses
+from laidline_stream.server.keeping import Keeper
 
 
 class _WorkerTotals(Collector):
@@ -18,6 +20,21 @@ class _WorkerTotals(Collector):
         deaths, cpu = self._workers.deaths, self._workers.cpu_seconds
         yield CounterMetricFamily("laidline_worker_deaths", "Workers that died or hung", deaths)
         yield CounterMetricFamily("laidline_worker_cpu_seconds", "All workers' CPU time", cpu)
+
+
+class LedgerTotals(Collector):
+    def __init__(self, ledger: Ledger, keeper: Keeper) -> None:
+        self._writer, self._keeper = ledger.writer, keeper
+
+    def collect(self) -> Iterator[Metric]:
+        up, waiting, dropped = not self._keeper.trouble, self._writer.waiting, self._writer.dropped
+        yield GaugeMetricFamily("laidline_ledger_up", "1 while the ledger is well", int(up))
+        yield GaugeMetricFamily("laidline_ledger_waiting_rows", "Not yet written", waiting)
+        yield CounterMetricFamily("laidline_ledger_dropped_rows", "Never written", dropped)
+        left = GaugeMetricFamily("laidline_ids_left", "Never issued", labels=["issuer"])
+        for issuer, count in self._keeper.ids_left.items():
+            left.add_metric([str(issuer)], count)
+        yield left
 
 
 class Metrics:
@@ -42,12 +59,15 @@ class Metrics:
         self.datagrams = counter("rtp_datagrams", "RTP datagrams, all and by fault", "kind")
         self.webhooks = counter("webhooks", "Webhook deliveries", "outcome")
         self.unsent = counter("feed_dropped_events", "Events that a slow or broken reader missed")
+        self._unmarked = counter("unmarked_seconds", "Sent on unmarked, as marking had failed")
         self._events = counter("events", "Events reported", "event")
         self._verdicts = counter("verdicts", "Streams ended", "verdict")
         self._seconds = counter("audio_seconds", "Of ended streams, all and by kind", "kind")
 
     def count(self, event: Event) -> None:
         self._events.labels(event.event).inc()
+        if isinstance(event, MarkingFailed) and not event.ongoing:
+            self._unmarked.inc(event.seconds)
         if isinstance(event, Summary):
             self._verdicts.labels(event.verdict).inc()
             self._seconds.labels("all").inc(event.t)

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from laidline_stream.base.addresses import address
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.ledger.threads import off_loop
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
 from laidline_stream.payload.keys import Key, Keyring
@@ -58,15 +59,20 @@ class Server:
     async def __aenter__(self) -> Self:
         hub = self.hub
         hub.settings = settings = await self._checked(hub.settings)
-        hooks = [Webhook(url, settings.webhook_secret, hub.metrics) for url in settings.webhooks]
+        hooks = [
+            Webhook(url, settings.webhook_secret, hub.ledger, hub.metrics)
+            for url in dict.fromkeys(settings.webhooks)
+        ]
         async with AsyncExitStack() as stack:  # unwound in reverse
             loop = asyncio.get_running_loop()
             stack.callback(loop.set_exception_handler, loop.get_exception_handler())
             loop.set_exception_handler(route_fault)
+            stack.push_async_callback(off_loop, hub.ledger.close)
+            await hub.keeper.open()
             for hook in hooks:
-                hub.sinks.append((await stack.enter_async_context(hook)).send)
+                hub.keeper.readers.append((await stack.enter_async_context(hook)).wake)
             runner = web.AppRunner(
-                build_app(hub, self.reload_keys),
+                build_app(hub, self.reload_keys, hooks),
                 access_log=None,  # URLs may hold the token
                 logger=HttpLog(hub.refusal),
                 keepalive_timeout=settings.idle_seconds,
@@ -75,6 +81,7 @@ class Server:
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             stack.callback(hub.feed.close)
+            await stack.enter_async_context(hub.keeper)
             await stack.enter_async_context(hub.pipeline)
             stack.callback(asyncio.create_task(hub.end_idle_calls()).cancel)
             await self._listen(runner, stack)

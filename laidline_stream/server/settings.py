@@ -1,5 +1,6 @@
 """What the operator decides."""
 
+import math
 import ssl
 from dataclasses import dataclass, field
 
@@ -28,6 +29,9 @@ class Settings:
     webhooks: tuple[str, ...] = field(default=(), repr=False)
     webhook_secret: str | None = field(default=None, repr=False)
 
+    db: str | None = field(default=None, repr=False)
+    retention_days: float | None = None
+
     workers: int = 0  # processes that score; with none, a thread does
     max_calls: int = 1000
     max_upload_bytes: int = 256 << 20
@@ -36,5 +40,7 @@ class Settings:
     def __post_init__(self) -> None:
         if self.max_calls < 1 or self.max_upload_bytes < 1 or not self.idle_seconds > 0:
             raise LaidlineError("--max-calls, --max-upload and --idle must be over 0")
+        if self.retention_days is not None and not 0 < self.retention_days < math.inf:
+            raise LaidlineError("--retention must be a number of days over 0")
         if not 0 <= self.workers <= MAX_WORKERS:
             raise LaidlineError(f"--workers must be from 0 to {MAX_WORKERS}, got {self.workers}")

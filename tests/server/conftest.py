@@ -3,6 +3,8 @@ from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from gateways import send
 from laidline_stream import Summary
@@ -40,8 +42,31 @@ class Running:
             await send(ws, messages)
         return await self.summaries(streams)
 
+    async def get(self, path, **query):
+        return await (await self.http.get(path, params=query)).json()
+
     def metric(self, name, **labels):
         return self.server.hub.metrics.registry.get_sample_value(f"laidline_{name}", labels)
+
+
+@pytest.fixture(autouse=True)
+def _an_empty_ledger(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture
+async def receiver():
+    """Answers webhooks with `statuses`, then with 200."""
+
+    async def receive(request):
+        server.received.append((request.headers, await request.read()))
+        return web.Response(status=server.statuses.pop(0) if server.statuses else 200)
+
+    app = web.Application()
+    app.router.add_post("/", receive)
+    async with TestServer(app, host="127.0.0.1") as server:
+        server.received, server.statuses, server.url = [], [], str(server.make_url("/"))
+        yield server
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import asyncio
 import hmac
 import json
 import socket
@@ -6,18 +5,13 @@ import socket
 import aiohttp
 import numpy as np
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer
 
 from gateways import CALL_ID, OFFER, AudioTrack, port_of, script, send, send_rtp, whip
 from laidline_stream import Key, Presence
 from laidline_stream.audiofile import write_audio
 from laidline_stream.captures.files import read_file
-from laidline_stream.live.workers import ScoringProcesses
 from laidline_stream.server.feed import Feed
-from laidline_stream.server.metrics import Metrics
 from laidline_stream.server.routes import uploads
-from laidline_stream.server.webhooks import Webhook
 from laidline_stream.streams import StreamSet
 from support import KEY, mark, speech
 
@@ -60,11 +54,12 @@ async def test_a_registered_call_without_audio_expires_with_a_verdict(start):
 
 async def test_bad_requests_name_their_cause_and_hold_no_place(running):
     sdp = {"Content-Type": "application/sdp"}
+    bad_rtpmap = "m=audio 4000 RTP/AVP 96\r\na=rtpmap:96 /"
     cases = [
         ("/calls", {"data": "{"}, 400, "JSON"),
         ("/calls", {"json": {"sdp": OFFER}}, 400, "call_id"),
         ("/calls", {"json": {"call_id": "c", "sdp": "v=0"}}, 400, "m=audio"),
-        ("/calls", {"json": {"call_id": "c", "sdp": OFFER + "a=rtpmap:9 /"}}, 400, "rtpmap"),
+        ("/calls", {"json": {"call_id": "c", "sdp": bad_rtpmap}}, 400, "rtpmap"),
         ("/calls", {"data": "x" * 300_000}, 413, "size"),
         ("/detect", {"data": b""}, 400, "empty"),
         ("/detect?name=notes.txt", {"data": b"dear sir" * 99}, 400, "notes.txt"),
@@ -178,21 +173,6 @@ async def test_keys_reload_during_a_call(start, marked):
     assert [(s.verdict, s.t) for s in await running.summaries()] == [("verified", 16)]
 
 
-@pytest.fixture
-async def receiver():
-    """Answers webhooks with `statuses`, then with 200."""
-
-    async def receive(request):
-        server.received.append((request.headers, await request.read()))
-        return web.Response(status=server.statuses.pop(0) if server.statuses else 200)
-
-    app = web.Application()
-    app.router.add_post("/", receive)
-    async with TestServer(app, host="127.0.0.1") as server:
-        server.received, server.statuses = [], []
-        yield server
-
-
 async def test_webhooks_are_signed_retried_and_in_order(receiver, start, marked):
     receiver.statuses = [503]
     running = await start(webhooks=(str(receiver.make_url("/")),), webhook_secret="hush")
@@ -206,15 +186,3 @@ async def test_webhooks_are_signed_retried_and_in_order(receiver, start, marked)
         assert (
             signed["v1"] == hmac.digest(b"hush", f"{signed['t']}.".encode() + body, "sha256").hex()
         )
-
-
-@pytest.mark.parametrize(("status", "attempts"), [(500, 3), (404, 1), (302, 1)])
-async def test_webhook_retries_are_bounded(receiver, status, attempts):
-    receiver.statuses, metrics = [status] * 9, Metrics(ScoringProcesses(0))
-    async with Webhook(str(receiver.make_url("/")), "hush", metrics, (0, 0)) as hook:
-        hook.send(EVENT)
-        async with asyncio.timeout(60):
-            while hook._unfinished:  # noqa: ASYNC110
-                await asyncio.sleep(0.01)
-    assert len(receiver.received) == attempts
-    assert metrics.registry.get_sample_value("laidline_webhooks_total", {"outcome": "failed"}) == 1

@@ -90,7 +90,6 @@ async def test_a_stalled_reader_is_cut_off_and_holds_up_no_call(monkeypatch, sta
 
 
 async def test_a_webhook_that_never_answers_holds_up_no_call(monkeypatch, start, marked):
-    monkeypatch.setattr(webhooks, "_LANE_EVENTS", 1)
     monkeypatch.setattr(webhooks, "FLUSH_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         url = f"http://127.0.0.1:{mute.getsockname()[1]}/"
@@ -98,4 +97,4 @@ async def test_a_webhook_that_never_answers_holds_up_no_call(monkeypatch, start,
         for _ in range(2):
             (summary,) = await running.call("twilio", script("twilio", marked))
             assert summary.verdict == "verified"
-        assert running.metric("webhooks_total", outcome="dropped") > 0
+        assert not running.metric("webhooks_total", outcome="dropped")

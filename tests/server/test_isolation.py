@@ -137,7 +137,8 @@ async def test_a_refused_rtp_sender_is_heard_once_there_is_room(start, marked):
 async def test_a_call_id_used_again_is_a_new_call(running, marked, plain):
     await running.call("twilio", script("twilio", marked, "c"))
     await register(running)
-    assert await get(running, "/calls/c") == {"call_id": "c", "live": True, "streams": []}
+    ringing = await get(running, "/calls/c")
+    assert (ringing["call_id"], ringing["live"], ringing["streams"]) == ("c", True, [])
     listed = (await get(running, "/calls"))["calls"]
     assert [(c["live"], states(c)) for c in listed] == [(True, []), (False, ["verified"])]
     assert states(await (await running.http.delete("/calls/c")).json()) == ["insufficient"]

@@ -1,10 +1,15 @@
 """Small readings of a request that several routes need."""
 
 import asyncio
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime
 
 from aiohttp import web
 
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.ledger import Search
+from laidline_stream.reading.verdict import PRECEDENCE
 from laidline_stream.server.calls import MAX_ID_CHARS
 
 MAX_BODY_BYTES = 256 << 10  # of everything but an upload
@@ -21,6 +26,44 @@ def checked_call_id(value: object) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARS:
         raise LaidlineError(f"call_id must be a string of 1 to {MAX_ID_CHARS} characters")
     return value
+
+
+def whole_number(request: web.Request, name: str, usual: int) -> int:
+    text = request.query.get(name) or str(usual)
+    if not (text.isdecimal() and len(text) < 19):
+        raise LaidlineError(f"{name} must be a whole number")
+    return int(text)
+
+
+def _moment(request: web.Request, name: str, day_seconds: int) -> float | None:
+    """A date alone stands for `day_seconds` into that day."""
+    if not (text := request.query.get(name, "").strip()):
+        return None
+    text = re.sub(r"(T\S+) ", r"\1+", text)  # a `+` that was not escaped
+    with suppress(ValueError, OverflowError):
+        with suppress(ValueError):
+            day = date.fromisoformat(text if not text.isdecimal() or len(text) == 8 else "")
+            return datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp() + day_seconds
+        with suppress(ValueError):
+            return datetime.fromtimestamp(float(text), UTC).timestamp()
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    raise LaidlineError(f"{name} takes an ISO 8601 date or time, or Unix time in seconds")
+
+
+def search_in(request: web.Request) -> Search:
+    verdict = request.query.get("verdict") or None
+    if verdict and verdict not in PRECEDENCE:
+        raise LaidlineError(f"verdict must be one of {', '.join(PRECEDENCE)}")
+    since, until = _moment(request, "since", 0), _moment(request, "until", 86400)
+    q = request.query.get("q", "").strip() or None
+    return Search(q=q, verdict=verdict, since=since, until=until)
+
+
+def cursor_in(request: web.Request) -> str | None:
+    if not re.fullmatch(r"[-0-9a-z]{0,64}", cursor := request.query.get("cursor", "")):
+        raise LaidlineError("cursor must be the `next` of an earlier page")
+    return cursor or None
 
 
 def local_host(request: web.Request) -> str:

@@ -165,18 +165,15 @@ class Uploads:
 
     def _publish(self, events: list[Event], call: Call) -> list[Event]:
         board, names, published = self._hub.board, dict[str, str](), []
-        held = [board.hold(call_id) for call_id in {e.call_id for e in events} if call_id]
         for event in events:
             call_id = event.call_id or call.call_id
             if event.stream not in names:
                 names[event.stream] = board.unused_name(event.stream)
-                board.add(names[event.stream], "upload", call_id)
+                board.add(names[event.stream], "upload", call.record_for(call_id))
             published.append(replace(event, stream=names[event.stream], call_id=call_id))
             self._hub.publish(published[-1])
             if isinstance(event, Summary):  # a capture may use the name again
                 del names[event.stream]
-        for record in held:
-            board.release(record)
         return published
 
 
