@@ -21,6 +21,7 @@ from pathlib import Path
 import aiohttp
 import numpy as np
 
+sys.path.pop(0)  # or this file would hide tests/ledger
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from gateways import script, send

@@ -76,8 +76,10 @@ async def serving(db, folder, reported, *receivers, command=COMMAND):
 
     reading = asyncio.create_task(read())
     try:
-        line = (await process.stderr.readline()).decode()
-        assert line.startswith("listening on"), line
+        said = [(await process.stderr.readline()).decode()]
+        while not (line := said[-1]).startswith("listening on"):  # a webhook may fail before that
+            assert line, said
+            said.append((await process.stderr.readline()).decode())
         yield process, line.split()[2]
     finally:
         with suppress(ProcessLookupError):

@@ -101,8 +101,11 @@ async def test_an_early_sighup_a_full_disk_and_idle_connections(tmp_path, key_fi
         for url, count, context in ((https, 300, None), (https, 80, tls), (audiosocket, 300, None)):
             await crowd(url, count, ssl=context)
             assert await (await http.get("/health")).json() == {"status": "ok"}
-        metrics = await (await http.get("/metrics")).text()
-        assert float(re.search(r'refused_total{reason="idle"} (.*)', metrics)[1]) >= 680 - 64
+        refused = 0
+        async with asyncio.timeout(20):  # the last of the crowd may not have been accepted yet
+            while refused < 680 - 64:
+                metrics = await (await http.get("/metrics")).text()
+                refused = float(re.search(r'refused_total{reason="idle"} (.*)', metrics)[1])
         await send(talking, script("twilio", marked, "c"))
         await talking.close()
         ended = await (await http.delete("/calls/c")).json()
