@@ -14,7 +14,7 @@ from laidline_stream.streams import StreamSet
 
 # Ripple's reader follows a speed that is 2 % off, and a tempo that is 8 % off.
 _SPEEDS = (0.86, 0.89, 0.925, 0.96, 1.04, 1.075, 1.11, 1.145)
-_TEMPOS = (0.77, 0.87, 1.17, 1.31, 1.46)
+_TEMPOS = (0.75, 0.85, 1.15, 1.3, 1.45)
 _USUAL_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000)
 # For audio that was converted after the mistake, so that its rate says nothing of it.
 _USUAL_MISTAKES = (1 / 3, 1 / 2, 2 / 3, 16000 / 22050, 22050 / 16000, 3 / 2, 2, 3)
@@ -82,7 +82,18 @@ class SpeedSearch:
                 break
             fits |= {change: self._fit(blocks, change) for change in untried}
         best = max(fits, key=fits.__getitem__)
+        if best.tempo != 1:
+            best = self._settled_tempo(blocks, best.tempo, fits)
         return None if best == Change() else best
+
+    def _settled_tempo(
+        self, blocks: Sequence[Floats], tempo: float, fits: dict[Change, float]
+    ) -> Change:
+        """Each tempo's fit is noisy and their peak is wide, so take the top of a parabola."""
+        changes = [Change(tempo=round(tempo + more * _TEMPO_STEP, 2)) for more in range(-3, 4)]
+        tempos = [change.tempo for change in changes]
+        near = [fits[c] if c in fits else self._fit(blocks, c) for c in changes]
+        return changes[int(np.polyval(np.polyfit(tempos, near, 2), tempos).argmax())]
 
     def _near(self, change: Change) -> list[Change]:
         """The round factors next to it."""
