@@ -69,11 +69,13 @@ class Outbox:
         self._database, self._writer, self._host = database, writer, host
         self._sender = {"receiver": self.receiver, "run": run}
         self._beat_at = 0.0
+        self._next_due: float | None = None
 
     def queue(self, call: str, stream: int, body: str) -> None:
         now = time.time()
-        # Its sender goes with it, or it could not be found after a crash.
-        self._writer.put(senders, {**self._sender, "seen": now})
+        if now - self._beat_at > DEAD_SECONDS / 2:
+            # We may have been struck off, and then no one would find this after a crash.
+            self._writer.put(senders, {**self._sender, "seen": now})
         row = {"id": str(uuid.uuid4()), "host": self._host, "call": call, "stream": stream}
         row |= {"body": body, "queued": now, "due": now, "attempts": 0, **self._sender}
         self.dropped += not self._writer.put(deliveries, row)
@@ -91,11 +93,13 @@ class Outbox:
                     given_up += self._failed(connection, attempt, now)
             if beat:
                 self._beat(connection, now)
-                self._beat_at = now
             values = {**self._sender, "now": now, "most": most + len(in_flight)}
             due = [Delivery(*row) for row in connection.execute(_DUE, values)]
-            next_due = connection.execute(_NEXT, values).scalar()
-        return Turn([d for d in due if d.id not in in_flight][:most], next_due, given_up)
+            if beat or self._next_due or len(delivered) < len(attempts):  # else none was put off
+                self._next_due = connection.execute(_NEXT, values).scalar()
+        if beat:
+            self._beat_at = now
+        return Turn([d for d in due if d.id not in in_flight][:most], self._next_due, given_up)
 
     def leave(self) -> None:
         """Let the next server take over at once."""

@@ -48,8 +48,9 @@ class Receiver:
                     await asyncio.sleep(0.2)
         last = {}
         for event in self.events.values():
-            assert last.get(event["stream"], 0) <= event["t"], event
-            last[event["stream"]] = event["t"] + 1e9 * (event["event"] == "summary")
+            stream = event["call_id"], event["stream"]  # every call uses the same names
+            assert last.get(stream, 0) <= event["t"], event
+            last[stream] = event["t"] + 1e9 * (event["event"] == "summary")
         return lacking(reported, self.events.values())
 
 
