@@ -1,4 +1,4 @@
-"""Read calls from gateways: WebSocket streams, AudioSocket, RTP, WHIP and uploads.
+"""Read calls from gateways: SIP, WebSocket streams, AudioSocket, RTP, WHIP and uploads.
 
 SIGHUP reloads the keys. SIGTERM lets calls finish for --drain seconds; SIGINT ends them at once.
 """
@@ -48,10 +48,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--http", metavar="HOST:PORT", help="WebSockets, WHIP, uploads, the API and the page")
     add("--rtp", metavar="HOST:PORT", help="many RTP streams on one UDP port")
     add("--audiosocket", metavar="HOST:PORT", help="Asterisk AudioSocket")
-    add("--rtp-ports", metavar="LOW-HIGH", help="for registered calls (default: any free port)")
+    add("--sip", metavar="HOST:PORT", help="SIPREC and plain SIP calls, over UDP and TCP")
+    add("--sip-tls", metavar="HOST:PORT", help="the same over TLS, with --tls-cert")
+    add("--sip-advertise", metavar="IP", help="our address in SIP and SDP, behind NAT")
+    add("--rtp-ports", metavar="LOW-HIGH", help="for SIP and registered calls (default: any)")
     add("--webrtc-host", metavar="IP", help="for WHIP media (default: the one the client reached)")
     add("--public-url", metavar="URL", help="the server's address as seen through a proxy")
-    add("--tls-cert", metavar="PEM", help="serve HTTPS with this certificate chain")
+    add("--tls-cert", metavar="PEM", help="the certificate chain for HTTPS and --sip-tls")
     add("--tls-key", metavar="PEM", help="its private key, if in a file of its own")
     add_rtp_options(parser)
     add_allow_option(parser)
@@ -116,15 +119,18 @@ def _tls(certificate: str | None, key: str | None) -> ssl.SSLContext | None:
 def _settings(args: argparse.Namespace) -> Settings:
     from laidline_stream.server.settings import Settings
 
-    named = (args.http, args.rtp, args.audiosocket)
-    http, rtp, audiosocket = (
+    named = (args.http, args.rtp, args.audiosocket, args.sip, args.sip_tls)
+    http, rtp, audiosocket, sip, sip_tls = (
         parse_address(text) if text else None
-        for text in (named if any(named) else (_DEFAULT_HTTP, None, None))
+        for text in (named if any(named) else (_DEFAULT_HTTP, *named[1:]))
     )
     return Settings(
         http=http,
         rtp=rtp,
         audiosocket=audiosocket,
+        sip=sip,
+        sip_tls=sip_tls,
+        sip_advertise=args.sip_advertise,
         tls=_tls(args.tls_cert, args.tls_key),
         public_url=args.public_url,
         webrtc_host=args.webrtc_host,

@@ -42,6 +42,8 @@ class RtpDemux:
 
     Streams are named `HOST:PORT/SSRC` after their sender, unless `identify(flow, ssrc)` names them
     (or returns None, to ignore one). Times are seconds on any one clock.
+
+    With `one_party`, a new SSRC carries on the stream that has stopped, even after an RTCP BYE.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class RtpDemux:
         identify: Callable[[Flow, int], Identity | None] | None = None,
         max_streams: int = MAX_STREAMS,
         idle_seconds: float = math.inf,
+        one_party: bool = False,
     ) -> None:
         self.counts = RtpCounts()
         self.terms = (options or RtpOptions()).terms()  # of streams that `identify` does not name
@@ -62,6 +65,7 @@ class RtpDemux:
         self._identify = identify or self._by_sender
         self._max_streams = max_streams
         self._idle_seconds = idle_seconds
+        self._one_party = one_party
         self._streams: dict[Key, RtpStream] = {}
         self._by_flow: dict[Flow, dict[int, RtpStream]] = {}  # the same streams
         self._candidates = Candidates(self.counts, max_streams)
@@ -195,7 +199,7 @@ class RtpDemux:
             self.counts.control += 1
             if wire.is_rtcp(datagram):  # it comes from its stream's host, on any port
                 self._reports[flow[:1], wire.rtcp_sender(datagram)] = arrival
-                for ssrc in wire.rtcp_leavers(datagram):
+                for ssrc in () if self._one_party else wire.rtcp_leavers(datagram):
                     self._byes[flow[:1], ssrc] = arrival
             return
         try:
@@ -275,8 +279,8 @@ class RtpDemux:
             if stream.last_datagram < ordinal
             and not (stream.inlet.closed or _said_bye(stream))
             and (
-                identity.call_id == stream.inlet.call_id
-                if identity.call_id
+                self._one_party or identity.call_id == stream.inlet.call_id
+                if self._one_party or identity.call_id
                 else self._is_at_once(stream, candidate.first_at)
             )
         ]

@@ -1,6 +1,7 @@
 """What the user has said about payload types and keys."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from laidline_codecs import CodecError
 from laidline_codecs.rtp_payloads import STATIC_TYPES, PayloadFormat, check_format, parse_format
@@ -17,6 +18,7 @@ class RtpOptions:
     ) -> None:
         self.sections = [] if sdp is None else audio_sections(sdp)
         self.overrides = {n: _named(n, name) for n, name in (payload_types or {}).items()}
+        self.srtp_only = False
 
     def declared(self, port: int | None = None) -> dict[int, PayloadFormat]:
         """Where the SDP's sections disagree, the one on `port` wins, or else the first."""
@@ -31,7 +33,13 @@ class RtpOptions:
     def terms(self, port: int | None = None, first: Iterable[Media] = ()) -> Terms:
         """For audio sent to `port`. `first` are sections that count for more than ours."""
         ours = sorted(self.sections, key=lambda media: media.port != port)
-        return Terms.of([*first, *ours], self.overrides)
+        return Terms.of([*first, *ours], self.overrides, self.srtp_only)
+
+    def terms_after(self, earlier: RtpOptions) -> Terms:
+        """A re-INVITE's. The earlier types serve late packets, as do the keys while SRTP lasts."""
+        keyed = any(media.crypto for media in self.sections)
+        late = [media if keyed else replace(media, crypto=()) for media in earlier.sections]
+        return Terms.of(self.sections + late, self.overrides, self.srtp_only)
 
 
 def audio_sections(sdp: str) -> list[Media]:

@@ -108,7 +108,7 @@ class RtpStream:
             try:
                 if plain := self.srtp.open(datagram):
                     packet = wire.parse(plain)
-                elif self.srtp.proven:
+                elif self.srtp.proven or self._types.terms.srtp_only:
                     raise wire.MalformedPacket
             except wire.MalformedPacket:
                 self._counts.malformed += 1
@@ -263,7 +263,7 @@ class RtpStream:
 
     def undecodable(self, cause: str | None) -> None:
         if cause and not self._cause:
-            if self.srtp and not self.srtp.proven:
+            if self.srtp and not self.srtp.proven and cause != diagnosis.NO_KEY_FITS:
                 cause = diagnosis.with_keys(cause)
             self._cause = cause
             self.inlet.undecodable(cause)

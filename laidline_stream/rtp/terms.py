@@ -18,9 +18,15 @@ class Terms:
     meanings: Mapping[int, tuple[PayloadFormat, ...]]  # the likeliest first
     keys: tuple[Crypto, ...] = ()
     faults: Mapping[int, str] = field(default_factory=dict)
+    srtp_only: bool = False  # we agreed to the keys ourselves, so no one has decrypted it for us
 
     @classmethod
-    def of(cls, sections: Iterable[Media], overrides: Mapping[int, PayloadFormat]) -> Self:
+    def of(
+        cls,
+        sections: Iterable[Media],
+        overrides: Mapping[int, PayloadFormat],
+        srtp_only: bool = False,
+    ) -> Self:
         """`sections` come likeliest first: the receiver's, from the newest (RFC 3264, 5.1)."""
         meanings: dict[int, tuple[PayloadFormat, ...]] = {}
         keys: dict[Crypto, None] = {}
@@ -33,4 +39,4 @@ class Terms:
             keys |= dict.fromkeys(media.crypto)
             faults |= media.faults
         static, named = ({n: (f,) for n, f in table.items()} for table in (STATIC_TYPES, overrides))
-        return cls(static | meanings | named, tuple(keys)[:_MOST_KEYS], faults)
+        return cls(static | meanings | named, tuple(keys)[:_MOST_KEYS], faults, srtp_only)

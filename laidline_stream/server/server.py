@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 from aiohttp import web
 
@@ -20,13 +20,14 @@ from laidline_stream.server.calls import route_fault
 from laidline_stream.server.gateways.audiosocket import AudioSocket
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.logs import HttpLog
-from laidline_stream.server.routes.registration import run_counted
+from laidline_stream.server.media import run_counted
 from laidline_stream.server.settings import Address, Settings
+from laidline_stream.server.sip.recorder import Recorder
 from laidline_stream.server.webhooks import Webhook
 from laidline_stream.sources.rtp import RtpSource
 from laidline_stream.streams import ReadingOptions
 
-_ORDER = ("http", "audiosocket", "rtp")
+_ORDER = ("http", "audiosocket", "rtp", "sip", "sips")
 _LAST_READS_SECONDS = 0.2  # for audio that is already on its way when we stop
 
 
@@ -105,16 +106,17 @@ class Server:
                     await asyncio.sleep(0.05)
 
     async def _checked(self, settings: Settings) -> Settings:
-        names = ("http", "rtp", "audiosocket")
-        http, rtp, audiosocket = [await _numeric(getattr(settings, name)) for name in names]
+        http = await _numeric(settings.http)
+        names = ("rtp", "audiosocket", "sip", "sip_tls")
+        others: dict[str, Any] = {name: await _numeric(getattr(settings, name)) for name in names}
         if http and not (is_loopback(http[0]) or settings.token or settings.twilio_token):
             raise LaidlineError(
                 f"{http[0]} is not a loopback address, so HTTP needs a token: "
                 "set LAIDLINE_TOKEN or give --token-file"
             )
-        for where in filter(None, (rtp, audiosocket)):
+        for where in filter(None, others.values()):
             self._allow.require_for(where[0])
-        return replace(settings, http=http, rtp=rtp, audiosocket=audiosocket)
+        return replace(settings, http=http, **others)
 
     async def _listen(self, runner: web.AppRunner, stack: AsyncExitStack) -> None:
         hub, settings = self.hub, self.hub.settings
@@ -130,6 +132,8 @@ class Server:
             self.urls["rtp"] = f"rtp://{address(*await source.bind())}"
             stack.push_async_callback(asyncio.wait, [asyncio.create_task(run_counted(source, hub))])
             stack.callback(source.stop)
+        stack.callback((recorder := Recorder(hub, self._allow)).close)
+        self.urls |= await recorder.listen()
         # Nothing waits from here on, so no call is taken before the server is ready.
         if settings.http:
             assert runner.server

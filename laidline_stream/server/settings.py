@@ -17,10 +17,13 @@ class Settings:
     http: Address | None = None
     rtp: Address | None = None
     audiosocket: Address | None = None
+    sip: Address | None = None  # UDP and TCP
+    sip_tls: Address | None = None
+    sip_advertise: str | None = None  # our address as SIP peers reach it, behind NAT
     tls: ssl.SSLContext | None = None
     public_url: str | None = None
     webrtc_host: str | None = None
-    rtp_ports: range = range(1)  # for registered calls; port 0 lets the system pick
+    rtp_ports: range = range(1)  # for SIP and registered calls; port 0 lets the system pick
     rtp_options: RtpOptions = field(default_factory=RtpOptions)
     allow: tuple[str, ...] = ()
 
@@ -42,5 +45,7 @@ class Settings:
             raise LaidlineError("--max-calls, --max-upload and --idle must be over 0")
         if self.retention_days is not None and not 0 < self.retention_days < math.inf:
             raise LaidlineError("--retention must be a number of days over 0")
+        if self.sip_tls and not self.tls:
+            raise LaidlineError("--sip-tls needs --tls-cert")
         if not 0 <= self.workers <= MAX_WORKERS:
             raise LaidlineError(f"--workers must be from 0 to {MAX_WORKERS}, got {self.workers}")

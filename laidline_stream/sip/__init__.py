@@ -1,4 +1,4 @@
-"""SIP messages (RFC 3261) from bytes. There is no socket, timer or dialog here."""
+"""SIP messages (RFC 3261) to and from bytes. There is no socket, timer or dialog here."""
 
 from laidline_stream.sip.framing import SipFramer
 from laidline_stream.sip.message import (

@@ -14,7 +14,6 @@ from laidline_stream.net.allow import AllowList
 from laidline_stream.rtp import RtpCounts, RtpDemux, RtpOptions
 from laidline_stream.rtp.demux import IDLE_SECONDS, MAX_STREAMS
 from laidline_stream.rtp.stream import PENDING_SECONDS
-from laidline_stream.rtp.terms import Terms
 
 if TYPE_CHECKING:
     from laidline_stream.live.pipeline import Intake
@@ -39,6 +38,7 @@ class RtpSource:
     """A stream ends on RTCP BYE, or after `idle_seconds` with neither RTP nor RTCP.
 
     Off loopback, `allow` must list the senders' networks. Port 0 picks a free one.
+    With `one_party`, a stream goes on through changes of address and SSRC, and through BYE.
     """
 
     def __init__(
@@ -51,6 +51,7 @@ class RtpSource:
         call_id: str | None = None,
         max_streams: int = MAX_STREAMS,
         idle_seconds: float = IDLE_SECONDS,
+        one_party: bool = False,
     ) -> None:
         if max_streams < 1 or not idle_seconds > 0:
             raise LaidlineError(
@@ -63,6 +64,7 @@ class RtpSource:
         self._call_id = call_id
         self._max_streams = max_streams
         self._idle_seconds = idle_seconds
+        self._one_party = one_party
         self._sockets: list[socket.socket] = []
         self._stopped = asyncio.Event()
         self._demux: RtpDemux | None = None
@@ -79,9 +81,16 @@ class RtpSource:
     def update(self, options: RtpOptions) -> None:
         """Take a re-INVITE's payload types and keys. The last ones still serve late packets."""
         earlier, self._options = self._options, options
-        if self._demux:
-            self._demux.terms = Terms.of(options.sections + earlier.sections, options.overrides)
+        if self._demux and self._sockets:
+            self._drain(self._sockets[0], self._demux)
+            self._demux.terms = options.terms_after(earlier)
             self._demux.renegotiate()
+
+    def hand_over(self) -> None:
+        """Someone else speaks from here on: end the streams, so that later packets start anew."""
+        if self._demux and self._sockets:
+            self._drain(self._sockets[0], self._demux)
+            self._demux.close()
 
     def stop(self) -> None:
         """Make `run` read what has arrived, end every stream and return."""
@@ -99,6 +108,7 @@ class RtpSource:
             call_id=self._call_id,
             max_streams=self._max_streams,
             idle_seconds=self._idle_seconds,
+            one_party=self._one_party,
         )
         demux.terms = self._options.terms(port)
         self.counts = demux.counts
@@ -120,7 +130,7 @@ class RtpSource:
         feed, allows = demux.feed, self._allow.allows
         for datagram, sender in received:
             if allows(sender[0]):
-                feed(datagram, now, sender)
+                feed(datagram, now, () if self._one_party else sender)
             else:
                 self._refuse(sender[0])
         return len(received)
@@ -135,7 +145,7 @@ class RtpSource:
     def _tick(self, demux: RtpDemux, reads: udp.BatchedReads) -> None:
         # Read first: a hole must not be given up while its packet sits in the socket.
         self._note_overflow(demux)
-        if self._call_id is None:  # a new sender may burst at any time
+        if self._call_id is None and not self._one_party:  # a new sender may burst at any time
             self._drain(self._sockets[0], demux)
         else:
             reads.poll()

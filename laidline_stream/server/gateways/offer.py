@@ -1,17 +1,23 @@
 """An SDP offer, and our answer as one who only listens (RFC 3264, 6)."""
 
+import base64
+import hashlib
 import ipaddress
 import re
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, replace
 
 from laidline_codecs import CodecError
 from laidline_codecs.rtp_payloads import PayloadFormat, open_payload_codec
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.rtp import RtpOptions
+from laidline_stream.rtp.sdp import Crypto
+from laidline_stream.rtp.srtp import is_usable
 
 MAX_AUDIO_SECTIONS = 8
 
 _PLAIN_PROFILES = ("RTP/AVP", "RTP/AVPF")
+_SRTP_PROFILES = ("RTP/SAVP", "RTP/SAVPF")
 _ANSWERS = {
     "a=sendrecv": "a=recvonly",
     "a=sendonly": "a=recvonly",
@@ -27,39 +33,52 @@ class _Section:
     lines: list[str]
     formats: list[str]  # those that we accept; with none, the section is refused
     refusal: str | None = None  # why, if it offers audio
+    options: RtpOptions | None = None
+    crypto: Crypto | None = None  # the line that we agree to
 
 
 class Offer:
-    """Raises `LaidlineError` if none of its audio can be read."""
+    """Raises `LaidlineError` if none of its audio can be read.
 
-    def __init__(self, sdp: str) -> None:
+    A `later` offer may close all the audio that an earlier one opened.
+    """
+
+    def __init__(self, sdp: str, *, later: bool = False) -> None:
         self._session, *sections = (
             [line.strip() for line in part.splitlines()]
             for part in re.split(r"^[ \t]*(?=m=)", sdp, flags=re.MULTILINE)
         )
-        if not 0 < (count := sum(map(_is_audio, sections))) <= MAX_AUDIO_SECTIONS:
+        count = sum(map(_is_audio, sections))
+        if count > MAX_AUDIO_SECTIONS or not (count or later):
             raise LaidlineError(
                 f"the SDP needs 1 to {MAX_AUDIO_SECTIONS} open `m=audio` lines, got {count}"
             )
         self._sections = [_weighed(s) if _is_audio(s) else _Section(s, []) for s in sections]
-        self.accepted = [RtpOptions("\n".join(s.lines)) for s in self._sections if s.formats]
-        if not self.accepted:
+        # By the place of its `m=` line, which a stream keeps in later offers.
+        self.accepted = {n: s.options for n, s in enumerate(self._sections) if s.options}
+        if count and not self.accepted:
             refusal = next(s.refusal for s in self._sections if s.refusal)
             raise LaidlineError(f"the SDP offers no audio that can be read: {refusal}")
 
-    def answer(self, host: str, ports: list[int]) -> str:
-        """`ports` has one for each of `accepted`."""
+    def answer(self, host: str, ports: list[int], secret: bytes | None = None) -> str:
+        """`ports` has one for each of `accepted`. One `secret` gives one session id and keys."""
+        secret = secret or secrets.token_bytes()
+        session = int.from_bytes(hashlib.shake_256(secret).digest(4)) >> 1
         where = f"IN IP{ipaddress.ip_address(host).version} {host}"
         time = next(filter(_TIME_LINE.fullmatch, self._session), "t=0 0")
-        lines = ["v=0", f"o=- {ports[0]} 1 {where}", "s=laidline-stream", f"c={where}", time]
+        lines = ["v=0", f"o=- {session} 1 {where}", "s=laidline-stream", f"c={where}", time]
         unused = iter(ports)
-        for section in self._sections:
+        for place, section in enumerate(self._sections):
             kind, *rest = section.lines[0].split()
             if section.formats:
                 lines.append(" ".join([kind, str(next(unused)), rest[1], *section.formats]))
             else:
                 lines.append(" ".join([kind, "0", *rest[1:]]))
             lines += (line for line in section.lines if _is_echoed(line, section.formats))
+            if crypto := section.crypto:  # RFC 4568 wants a key of ours, though we send nothing
+                seed = secret + f"{place} {crypto.suite}".encode()
+                key = base64.b64encode(hashlib.shake_256(seed).digest(len(crypto.key))).decode()
+                lines.append(f"a=crypto:{crypto.tag} {crypto.suite} inline:{key}")
             if section.formats:
                 stated = (line.lower() for line in (*section.lines, *self._session))
                 lines.append(_ANSWERS[next(filter(_ANSWERS.__contains__, stated), "a=sendrecv")])
@@ -79,14 +98,21 @@ def _is_echoed(line: str, formats: list[str]) -> bool:
 
 def _weighed(lines: list[str]) -> _Section:
     profile, *offered = lines[0].split()[2:] or ["no profile"]
-    if profile.upper() not in _PLAIN_PROFILES:
-        return _Section(lines, [], f"it asks for {profile:.40}, and only plain RTP/AVP is read")
-    known = {str(n): form for n, form in RtpOptions("\n".join(lines)).formats().items()}
+    if profile.upper() not in _PLAIN_PROFILES + _SRTP_PROFILES:
+        return _Section(lines, [], f"it asks for {profile:.40}, not RTP/AVP or RTP/SAVP")
+    options, crypto = RtpOptions("\n".join(lines)), None
+    if profile.upper() in _SRTP_PROFILES:
+        media = options.sections[0]
+        if not (keys := [key for key in media.crypto if key.encrypted and is_usable(key)]):
+            return _Section(lines, [], "it asks for SRTP, and no `a=crypto` line is one we can use")
+        crypto, options.srtp_only = keys[0], True
+        options.sections = [replace(media, crypto=tuple(k for k in keys if k.tag == crypto.tag))]
+    known = {str(n): form for n, form in options.formats().items()}
     formats = {number: known[number] for number in offered if number in known}
     faults = {n: _fault(form) for n, form in formats.items() if form.is_audio}
     if all(faults.values()):
         return _Section(lines, [], next(iter(faults.values()), "it names no audio codec"))
-    return _Section(lines, [n for n in formats if not faults.get(n)])
+    return _Section(lines, [n for n in formats if not faults.get(n)], None, options, crypto)
 
 
 def _fault(payload_format: PayloadFormat) -> str | None:

@@ -2,79 +2,57 @@
 
 import asyncio
 import ipaddress
-import time
 from collections.abc import Callable
-from dataclasses import fields as dataclass_fields
 from typing import Any
 
 from aiohttp import web
 
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.net.allow import AllowList
-from laidline_stream.rtp import RtpCounts, RtpOptions
-from laidline_stream.server.calls import Call, on_fault
+from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways.base import parse_object
 from laidline_stream.server.gateways.offer import Offer
 from laidline_stream.server.hub import Hub
+from laidline_stream.server.media import Speaker, open_port, run_counted
 from laidline_stream.server.routes.requests import body_text, checked_call_id, local_host
-from laidline_stream.server.shared_port import SharedPort
+from laidline_stream.sip.addresses import MAX_PARTY_CHARS
 from laidline_stream.sources.rtp import RtpSource
 
 Reply = dict[str, Any]
 
 RINGING_IDLES = 5  # a call may ring or be on hold for this many times the idle limit
 
-_STREAMS_A_PORT = 8
-_PORT_TRIES = 64
-_COUNTED = [field.name for field in dataclass_fields(RtpCounts)]
-
-
-async def run_counted(source: RtpSource, hub: Hub, call: Call | None = None) -> None:
-    """Run `source`, keeping the metrics and the call's idle clock up to date."""
-    seen = RtpCounts()
-
-    def count() -> None:
-        counts = source.counts
-        if call and counts.datagrams - counts.refused > seen.datagrams - seen.refused:
-            call.heard_at = time.monotonic()
-        for kind in _COUNTED:
-            if more := getattr(counts, kind) - getattr(seen, kind):
-                hub.metrics.datagrams.labels("all" if kind == "datagrams" else kind).inc(more)
-                setattr(seen, kind, getattr(counts, kind))
-
-    intake = call or SharedPort(hub)
-    on_fault.set(intake.fail)
-    running = asyncio.create_task(source.run(intake))
-    stop_ticks = hub.pipeline.on_tick(count)
-    try:
-        await asyncio.wait([running])
-    finally:
-        stop_ticks()
-        source.stop()
-        await running
-        count()
-
 
 class Registrations:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._replies: dict[tuple[str, str], asyncio.Task[Reply]] = {}
-        self._turn = 0
+        self._replies: dict[tuple[str, str | None, str], asyncio.Task[Reply]] = {}
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post("/calls", self._register)]
+        return [web.post("/calls", self._register), web.post("/calls/{call_id:.+}/end", self._end)]
+
+    async def _end(self, request: web.Request) -> web.Response:
+        """For clients that cannot send DELETE, such as Kamailio's."""
+        call_id = request.match_info["call_id"]
+        if not (calls := [c for c in self._hub.calls if (c.route, c.call_id) == ("rtp", call_id)]):
+            raise web.HTTPNotFound(text="no such registered call")
+        await self._hub.end_calls(calls, "ended by request")
+        return web.Response(status=204)
 
     async def _register(self, request: web.Request) -> web.Response:
         fields = parse_object(await body_text(request))
         if fields is None or not isinstance(sdp := fields.get("sdp"), str):
             raise LaidlineError('send a JSON object, as in {"call_id": "a84b", "sdp": "v=0..."}')
-        key = (checked_call_id(fields.get("call_id")), sdp)
+        party = fields.get("party")
+        if party is not None and not (isinstance(party, str) and 0 < len(party) <= MAX_PARTY_CHARS):
+            raise LaidlineError(f"party must be a string of 1 to {MAX_PARTY_CHARS} characters")
+        key = (checked_call_id(fields.get("call_id")), party, sdp)
 
         async def live(call: Call, reply: Callable[[Reply], None]) -> None:
             call.call_id = key[0]
             call.idle_seconds *= RINGING_IDLES
             try:
-                await self._listen(call, sdp, local_host(request), reply)
+                await self._listen(call, sdp, party, local_host(request), reply)
             finally:
                 if call.accepted:
                     del self._replies[key]
@@ -93,15 +71,20 @@ class Registrations:
         return web.json_response(reply, status=200 if retry else 201)
 
     async def _listen(
-        self, call: Call, sdp: str, reached_host: str, reply: Callable[[Reply], None]
+        self,
+        call: Call,
+        sdp: str,
+        party: str | None,
+        reached_host: str,
+        reply: Callable[[Reply], None],
     ) -> None:
         hub, offer = self._hub, Offer(sdp)
         host = hub.settings.rtp[0] if hub.settings.rtp else reached_host
         AllowList(hub.settings.allow).require_for(host)
         sources: list[RtpSource] = []
         try:
-            for options in offer.accepted:
-                sources.append(await self._bound(call, host, options))
+            for options in offer.accepted.values():
+                sources.append(await open_port(hub, call, host, options, one_party=bool(party)))
             ports = [(await source.bind())[1] for source in sources]
             if ipaddress.ip_address(host).is_unspecified:
                 host = reached_host
@@ -109,27 +92,7 @@ class Registrations:
             reply({"call_id": call.call_id, **where, "sdp": offer.answer(host, ports)})
             async with asyncio.TaskGroup() as group:
                 for source in sources:
-                    group.create_task(run_counted(source, hub, call))
+                    group.create_task(run_counted(source, hub, Speaker(call, party)))
         finally:
             for source in sources:
                 source.close()
-
-    async def _bound(self, call: Call, host: str, options: RtpOptions) -> RtpSource:
-        settings = self._hub.settings
-        for _ in range(min(len(settings.rtp_ports), _PORT_TRIES)):
-            self._turn += 1  # in rotation, so that an ended call's stragglers reach no new call
-            source = RtpSource(
-                host,
-                settings.rtp_ports[self._turn % len(settings.rtp_ports)],
-                options=options,
-                allow=settings.allow,
-                call_id=call.call_id,
-                max_streams=_STREAMS_A_PORT,
-                idle_seconds=call.idle_seconds,
-            )
-            try:
-                await source.bind()
-            except LaidlineError:
-                continue
-            return source
-        raise self._hub.refusal("ports", "no RTP port is free")
