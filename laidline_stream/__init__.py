@@ -5,13 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from laidline_stream.base.errors import LaidlineError as LaidlineError
+    from laidline_stream.base.events import Copied as Copied
     from laidline_stream.base.events import Event as Event
     from laidline_stream.base.events import Foreign as Foreign
+    from laidline_stream.base.events import Lapsed as Lapsed
     from laidline_stream.base.events import Lost as Lost
     from laidline_stream.base.events import Payload as Payload
     from laidline_stream.base.events import PlainBits as PlainBits
     from laidline_stream.base.events import Presence as Presence
+    from laidline_stream.base.events import Replayed as Replayed
+    from laidline_stream.base.events import Span as Span
     from laidline_stream.base.events import Summary as Summary
+    from laidline_stream.base.events import Verified as Verified
     from laidline_stream.integrations import BotCall as BotCall
     from laidline_stream.integrations import CallerVerdict as CallerVerdict
     from laidline_stream.integrations import IdCounter as IdCounter
@@ -33,7 +38,20 @@ if TYPE_CHECKING:
 _MODULES = {
     "reading.detector": ["Detector"],
     "base.errors": ["LaidlineError"],
-    "base.events": ["Event", "Foreign", "Lost", "Payload", "PlainBits", "Presence", "Summary"],
+    "base.events": [
+        "Copied",
+        "Lapsed",
+        "Replayed",
+        "Span",
+        "Verified",
+        "Event",
+        "Foreign",
+        "Lost",
+        "Payload",
+        "PlainBits",
+        "Presence",
+        "Summary",
+    ],
     "integrations": [
         "BotCall",
         "CallerVerdict",

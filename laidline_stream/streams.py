@@ -1,15 +1,18 @@
 """Many streams, queued cheaply and scored together. There is no socket or thread here."""
 
+import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import count
 from typing import TypedDict, Unpack
 
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.base.events import Event
+from laidline_stream.base.events import Event, iso_time
 from laidline_stream.carriers import CarrierChoices, Models, Weights
 from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.reading.inlet import Backlog, Inlet
 from laidline_stream.reading.scorer import Outcome, Portion, Scorer, StreamTrace
+from laidline_stream.reading.settings import ReaderSettings
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -18,16 +21,19 @@ class ReadingOptions(TypedDict, total=False):
     device: str
     plain_bits: bool
     shares_weights: bool
+    max_age: float | None
+    clock: Callable[[], float]
     trace: StreamTrace | None
 
 
 class StreamSet:
     def __init__(self, keys: Iterable[Key] = (), **options: Unpack[ReadingOptions]) -> None:
         self.options = options.copy()
-        trace = options.pop("trace", None)
+        trace, max_age = options.pop("trace", None), options.pop("max_age", None)
+        clock = options.pop("clock", time.time)
         self.keyring = Keyring.of(keys)
         self.carriers = Models(**options).for_reading()  # type: ignore[misc]
-        self.scorer = Scorer(self.carriers, self.keyring, trace)
+        self.scorer = Scorer(ReaderSettings(self.carriers, self.keyring, max_age, clock), trace)
         self.backlog = Backlog()
         self.inlets: dict[int, Inlet] = {}  # whose summary is still to come
         self._numbers = count()
@@ -48,13 +54,15 @@ class StreamSet:
         due = [i for i in self.inlets.values() if i.is_due and (only is None or only(i))]
         return [inlet.take() for inlet in due], any(inlet.is_due for inlet in due)
 
-    def note(self, outcomes: Iterable[Outcome]) -> list[Event]:
+    def note(self, outcomes: Iterable[Outcome], live: bool = False) -> list[Event]:
         """Take what a `Scorer` found, and return the events that no inlet has claimed."""
         events: list[Event] = []
         for outcome in outcomes:
             inlet = (self.inlets.pop if outcome.ended else self.inlets.__getitem__)(outcome.number)
             inlet.note(outcome)
             for event in outcome.events:
+                at = iso_time(self.scorer.settings.clock()) if live else None
+                event = replace(event, party=inlet.party, at=at)
                 (inlet.on_event or events.append)(event)
         return events
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from functools import cache
 
 import numpy as np
@@ -16,6 +17,12 @@ from laidline_stream.samples import speech_paths
 
 KEY = Key(7, bytes(range(32)))
 COMMAND = [sys.executable, "-m", "laidline_stream"]
+_STARTED = time.time()
+
+
+def clock():
+    """Marks are dated. This stands still, so that marking the same audio twice gives the same."""
+    return _STARTED
 
 
 @cache
@@ -31,7 +38,7 @@ def speech(rate=8000, seconds=10.0, index=0):
 
 
 def mark(audio, rate=8000, id=77, key=KEY, **options):
-    marker = Marker(key, id=id, sample_rate=rate, **options)
+    marker = Marker(key, id=id, sample_rate=rate, **{"clock": clock, **options})
     return np.concatenate([marker.feed(audio), marker.flush()])
 
 

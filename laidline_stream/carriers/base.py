@@ -1,18 +1,21 @@
 """What a carrier provides: bits into audio, and audio into soft evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
-from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.base.arrays import Floats
+from laidline_stream.payload.code import BCH, Code
+from laidline_stream.payload.keys import Key
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Read:
     """One guess at the codeword, summed over some stretch of audio."""
 
-    soft: Floats  # 128 calibrated log-likelihood ratios: positive for a 1, zero for an erasure
+    soft: Floats  # calibrated log-likelihood ratios: positive for a 1, zero for an erasure
     may_be_foreign: bool = True  # False when too partial to be believed without a tag
+    code: Code = BCH
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,35 @@ class Evidence:
     reads: Sequence[Read] = ()  # worth decoding now, likeliest first
     plain_bits: str | None = None  # an unkeyed message, when the carrier was asked for those
     sound: float = 0.0  # seconds of anything over the line's floor: speech, tones or music
+    placed: Any = None  # for the carrier's binders: earlier audio, now aligned for good
+
+
+class Claim(NamedTuple):
+    """What a binder has decided about the speech between two times of its stream."""
+
+    verdict: Literal["verified", "copied", "unmarked"]
+    start: float
+    end: float
+    spoken_at: float = 0.0  # if verified: the Unix time at which the bot was at `start`
+    resumes: bool = False  # if verified: it goes on from the last such claim, with no cut
+    seconds: float = 0.0  # if verified: of marked audio
+
+
+class Binder(Protocol):
+    """Checks that one payload's mark was made for the words that carry it."""
+
+    @property
+    def is_weighing(self) -> bool:
+        """Whether the speech since its last verified claim may yet be added to that."""
+
+    @property
+    def doubt(self) -> str:
+        """Why some marked speech is not verified."""
+
+    def hear(self, placed: Any, t: float) -> list[Claim]:
+        """Take an `Evidence.placed` that came at `t` seconds."""
+
+    def finish(self) -> list[Claim]: ...
 
 
 class Embedder(Protocol):
@@ -71,8 +103,11 @@ class Carrier[S: Scanner](Protocol):
 
     def __hash__(self) -> int: ...
 
-    def embedder(self, word: Bits, sample_rate: int) -> Embedder:
-        """Start marking a stream at `sample_rate` with a 128-bit codeword."""
+    def embedder(self, key: Key, id: int, sample_rate: int, clock: Callable[[], float]) -> Embedder:
+        """Start marking a stream at `sample_rate`. `clock` gives Unix time."""
+
+    def binder(self, code: Code, key: Key, id: int, clock: Callable[[], float]) -> Binder | str:
+        """For a payload that was read in `code`; or why its mark binds no words."""
 
     def scanner(self) -> S: ...
 

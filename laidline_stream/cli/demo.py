@@ -1,4 +1,4 @@
-"""Mark bundled speech, send it as a lossy G.711 call over loopback, and read it live."""
+"""Mark bundled speech, forge it, and read it all live from lossy G.711 calls over loopback."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""Two real RTP calls over loopback, one marked and one not, read as they arrive."""
+"""Real RTP calls over loopback, one genuine and the rest not, read as they arrive."""
 
 import asyncio
 import random
@@ -10,28 +10,34 @@ from typing import Any
 import numpy as np
 
 from laidline_stream.audio.pcm import to_int16
-from laidline_stream.audio.resample import Resampler
 from laidline_stream.audiofile import read_mono
 from laidline_stream.base.arrays import Floats
 from laidline_stream.base.events import Event, Summary
 from laidline_stream.carriers.base import Carrier
+from laidline_stream.carriers.ripple import copying
 from laidline_stream.live.pipeline import Pipeline
 from laidline_stream.marking.marker import Marker
 from laidline_stream.payload.keys import Key
+from laidline_stream.reading.settings import LIVE_MAX_AGE
 from laidline_stream.rtp.sender import packetize
 from laidline_stream.samples import speech_paths
 from laidline_stream.sources.rtp import RtpSource
 
 ISSUER, ID = 42, 1234
-BOT_RATE, LINE_RATE = 16_000, 8000
-SECONDS, PACKET_SECONDS, LOSS = 10, 0.02, 0.05
-BOT_SSRC, OTHER_SSRC = 0xB07B07, 0xCA11E2
+LINE_RATE = 8000
+SECONDS, TAKEOVER_SECONDS, PACKET_SECONDS, LOSS = 12, 6, 0.02, 0.05
+STORIES = {
+    "genuine": "the bot",
+    "copied": "another voice, with the bot's mark copied onto it",
+    "takeover": f"the bot, and from {TAKEOVER_SECONDS} s on another voice",
+    "no mark": "that voice alone",
+}
 
 
 async def _call(audio: Floats, ssrc: int, address: tuple[str, int]) -> None:
     """Send in real time, losing some packets on the way."""
     loop, luck = asyncio.get_running_loop(), random.Random(ssrc)
-    line = to_int16(Resampler(BOT_RATE, LINE_RATE).feed(audio))
+    line = to_int16(audio)
     with socket.socket(type=socket.SOCK_DGRAM) as sender:
         start = loop.time()
         for n, packet in enumerate(packetize(line, "g711u", ssrc)):
@@ -40,35 +46,48 @@ async def _call(audio: Floats, ssrc: int, address: tuple[str, int]) -> None:
                 sender.sendto(packet, address)
 
 
+def _calls(key: Key, carrier: Carrier[Any]) -> dict[str, tuple[Floats, str]]:
+    """Each call's audio, and the verdict that it should get."""
+    paths = speech_paths()
+    bot, other = (read_mono(paths[n], LINE_RATE)[: SECONDS * LINE_RATE] for n in (0, 2))
+    marker = Marker(key, ID, LINE_RATE, carrier=carrier)
+    marked = np.concatenate((marker.feed(bot), np.asarray(marker.flush())))
+    if carrier.name != "ripple":  # its mark binds no words
+        return {"genuine": (marked, "identified"), "no mark": (other, "unmarked")}
+    copied = copying.write_chips(carrier, other, copying.read_chips(carrier, marked))
+    cut = TAKEOVER_SECONDS * LINE_RATE
+    return {
+        "genuine": (marked, "verified"),
+        "copied": (copied, "copied"),
+        "takeover": (np.concatenate((marked[:cut], other[cut:])), "mixed"),
+        "no mark": (other, "unmarked"),
+    }
+
+
 async def run_demo(
     carrier: Carrier[Any], show: Callable[[Event], None], say: Callable[[str], None]
 ) -> bool:
-    """Returns whether both calls got the right verdict."""
-    key = Key.generate(ISSUER)
-    bot, other = (read_mono(path, BOT_RATE)[: SECONDS * BOT_RATE] for path in speech_paths()[:2])
-    marker = Marker(key, ID, BOT_RATE, carrier=carrier)
-    marked = np.concatenate((marker.feed(bot), np.asarray(marker.flush())))
-    source = RtpSource()
-    verdicts = {}
+    """Returns whether every call got the right verdict."""
+    key = Key.generate(ISSUER, "demo bot")
+    calls, source, verdicts = _calls(key, carrier), RtpSource(), {}
+    names = list(calls)
 
     async def place_calls(address: tuple[str, int]) -> None:
         try:
-            await asyncio.gather(
-                _call(marked, BOT_SSRC, address), _call(other, OTHER_SSRC, address)
-            )
+            await asyncio.gather(*(_call(calls[n][0], names.index(n), address) for n in names))
         finally:
             source.stop()
 
-    async with Pipeline([key], carrier=carrier) as pipeline:
+    async with Pipeline([key], carrier=carrier, max_age=LIVE_MAX_AGE) as pipeline:
         host, port = address = await source.bind()
         say(f"Marked {SECONDS} s of speech as issuer {ISSUER}, id {ID}, under a new key.")
-        say(f"listening on rtp://{host}:{port} to two G.711 calls that lose {LOSS:.0%} of packets:")
-        say("one from the bot, and one in the same voice with no mark.\n")
-        calls = asyncio.create_task(place_calls(address))
+        say(f"listening on rtp://{host}:{port} to G.711 calls that lose {LOSS:.0%} of packets:")
+        say("".join(f"  {name:<10}{STORIES[name]}\n" for name in names))
+        placing = asyncio.create_task(place_calls(address))
         async for event in pipeline.events_of(source):
-            name = "bot call" if f"{BOT_SSRC:x}" in event.stream.lower() else "other call"
+            name = names[int(event.stream.rpartition("/")[2], 16)]
             show(replace(event, stream=name))
             if isinstance(event, Summary):
                 verdicts[name] = event.verdict
-        await calls
-    return verdicts == {"bot call": "verified", "other call": "unmarked"}
+        await placing
+    return verdicts == {name: verdict for name, (_, verdict) in calls.items()}

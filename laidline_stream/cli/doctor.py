@@ -95,10 +95,11 @@ def _round_trip(carrier: Carrier[Any]) -> Iterator[_Row]:
     speech = np.concatenate([read_mono(path, _RATE) for path in speech_paths()[:2]])
     marker = Marker(key, _ID, _RATE, carrier=carrier)
     marked = np.concatenate([marker.feed(speech), np.asarray(marker.flush())])[_LATE_START:]
+    found = "verified" if carrier.name == "ripple" else "identified"
     trials = {
-        "joined late": ((marked, _RATE), "verified"),
-        "over G.711": (_through("g711u", marked), "verified"),
-        "over G.722": (_through("g722", marked), "verified"),
+        "joined late": ((marked, _RATE), found),
+        "over G.711": (_through("g711u", marked), found),
+        "over G.722": (_through("g722", marked), found),
         "unmarked speech": ((speech, _RATE), "unmarked"),
     }
     for name, ((audio, rate), expected) in trials.items():

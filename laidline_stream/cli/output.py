@@ -3,16 +3,35 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from laidline_stream.base.events import Event, Foreign, Lost, Payload, PlainBits, Presence, Summary
+from laidline_stream.base.events import (
+    Copied,
+    Event,
+    Foreign,
+    Lapsed,
+    Lost,
+    Payload,
+    PlainBits,
+    Presence,
+    Replayed,
+    Span,
+    Summary,
+    Verified,
+)
 from laidline_stream.cli.main import printable, say
 
+_MOST_SPANS = 8
+_SHOWN = ("event", "stream", "t", "carrier", "call_id", "at")
 _STYLES = {
     "presence": "cyan",
-    "payload": "bold green",
+    "payload": "cyan",
+    "verified": "bold green",
+    "copied": "bold red",
+    "replayed": "bold red",
+    "lapsed": "red",
     "foreign": "yellow",
     "plain_bits": "yellow",
     "lost": "red",
@@ -20,13 +39,24 @@ _STYLES = {
 }
 
 
+def _who(found: Payload | Verified | Copied | Replayed | Lapsed | Summary) -> str:
+    name = getattr(found, "name", None)
+    return f"issuer {found.issuer} id {found.id}" + (f' ("{name}")' if name else "")
+
+
+def _spans(spans: Sequence[Span]) -> str:
+    telling = [span for span in spans if span.end - span.start >= 1]
+    shown = [f"{s.verdict} {s.start:.1f}-{s.end:.1f} s" for s in telling[:_MOST_SPANS]]
+    return ", ".join([*shown, *["..."] * (len(telling) > _MOST_SPANS)]) if telling[1:] else ""
+
+
 def _summary(event: Summary) -> str:
     verdict: str = event.verdict
     if event.id is not None:
-        verdict += f", issuer {event.issuer} id {event.id}"
+        verdict += f", {_who(event)}"
     if event.cause:
         verdict += f": {event.cause}"
-    facts = [f"{event.speech_seconds:.1f} s of speech"]
+    facts = [f"{event.speech_seconds:.1f} s of speech", *filter(None, [_spans(event.spans)])]
     for seconds, what in ((event.lost_seconds, "lost"), (event.dropped_seconds, "dropped")):
         if seconds:
             facts.append(f"{seconds:.2f} s {what}")
@@ -42,7 +72,15 @@ def describe(event: Event) -> str:
         case Presence():
             return f"{event.carrier} mark since about {event.start:.1f} s"
         case Payload():
-            return f"issuer {event.issuer} id {event.id}, tag verified"
+            return f"{_who(event)}, tag verified"
+        case Verified():
+            return f"{_who(event)} spoke the words from {event.start:.1f} s, at {event.spoken_at}"
+        case Copied():
+            return f"the mark of {_who(event)} was made for other speech, from {event.start:.1f} s"
+        case Replayed():
+            return f"{_who(event)} spoke these words, but at {event.spoken_at}"
+        case Lapsed():
+            return f"sound goes on, unverified since about {event.end:.1f} s"
         case Foreign():
             return f"issuer {event.issuer}, unauthenticated: no key held for it"
         case PlainBits():
@@ -51,7 +89,9 @@ def describe(event: Event) -> str:
             return f"speech goes on, unmarked since about {event.end:.1f} s"
         case Summary():
             return _summary(event)
-    raise TypeError(event)
+    # Events of the layers above, such as a failure to mark.
+    told = event.to_dict().items()
+    return ", ".join(f"{name} {value}" for name, value in told if name not in _SHOWN)
 
 
 class EventPrinter:
@@ -71,7 +111,7 @@ class EventPrinter:
         parts = [
             (f"{event.t:7.2f} s  ", "dim"),
             (f"{printable(stream)}  ", ""),
-            (f"{event.event:<8}  ", _STYLES[event.event]),
+            (f"{event.event:<8}  ", _STYLES.get(event.event, "red")),
             (printable(describe(event)), ""),
         ]
         if self._console:

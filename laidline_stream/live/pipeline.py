@@ -128,7 +128,7 @@ class Pipeline:
             feeding.result()
 
     def _report(self, outcomes: list[Outcome], more: bool) -> None:
-        self._events += self.streams.note(outcomes)
+        self._events += self.streams.note(outcomes, live=True)
         self._scored.set()
         self._scored = asyncio.Event()
         if more or self._closing:

@@ -50,13 +50,13 @@ def main() -> None:
 
     with suppress(EOFError, pickle.UnpicklingError, ConnectionError):  # the server has gone
         scorer = StreamSet(**receive()).scorer
-        warm_reading(scorer.carriers)
+        warm_reading(scorer.settings.carriers)
         link.sendall(framed("ready"))
         spent = time.process_time()
         while True:
             keys, portions = receive()
             if keys is not None:
-                scorer.keyring.replace(keys)
+                scorer.settings.keyring.replace(keys)
             for outcomes in scorer.score(portions):
                 before, spent = spent, time.process_time()
                 link.sendall(framed(Reply(outcomes, spent - before)))

@@ -1,5 +1,7 @@
 """Marks one stream of speech."""
 
+import time
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -8,8 +10,8 @@ from numpy.typing import NDArray
 from laidline_stream.audio.pcm import EMPTY, PcmInput, checked_rate, like
 from laidline_stream.base.arrays import Floats, Pcm
 from laidline_stream.carriers import CarrierChoice, Models, Weights
+from laidline_stream.marking import checked_strength
 from laidline_stream.marking.mixer import Mixer
-from laidline_stream.payload.code import encode
 from laidline_stream.payload.keys import Key
 
 _SLICE_SECONDS = 2  # long input is worked through in slices, to keep memory flat
@@ -19,6 +21,7 @@ class Marker:
     """Marks one mono stream with `key`'s issuer and `id`.
 
     Output lags input by `held_samples`, and `flush` makes up the difference.
+    `clock` gives Unix time, and is read as each turn starts; given one, the output can be repeated.
     Weights are shared between markers; one marker belongs to one thread at a time.
     """
 
@@ -31,11 +34,14 @@ class Marker:
         carrier: CarrierChoice = None,
         weights: Weights = None,
         device: str = "auto",
+        strength: float = 1.0,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        word = encode(key.seal(id))
+        key.seal(id)  # refuses an id out of range before any model loads
+        self._strength = np.float32(checked_strength(strength))
         self.sample_rate = checked_rate(sample_rate)
         self.carrier = Models(carrier, weights, device).for_marking()
-        self._embedder = self.carrier.embedder(word, self.sample_rate)
+        self._embedder = self.carrier.embedder(key, id, self.sample_rate, clock)
         self._mixer = Mixer(self.sample_rate)
         self._input = PcmInput()
         self._kind: Pcm = EMPTY
@@ -65,7 +71,7 @@ class Marker:
 
     def flush(self) -> Pcm:
         """End a turn: return the held-back tail, as the kind last fed. The marker stays usable."""
-        tail = self._returning(self._mixer.flush(self._embedder.flush()))
+        tail = self._returning(self._mixer.flush(self._strength * self._embedder.flush()))
         odd_byte = self._input.take_odd_byte()
         return tail + odd_byte if isinstance(tail, bytes) else tail
 
@@ -76,7 +82,7 @@ class Marker:
         self._input.take_odd_byte()
 
     def _marked(self, audio: Floats) -> Floats:
-        return self._mixer.feed(audio, self._embedder.feed(audio))
+        return self._mixer.feed(audio, self._strength * self._embedder.feed(audio))
 
     def _returning(self, audio: Floats) -> Pcm:
         self._returned += len(audio)

@@ -1,10 +1,12 @@
-"""BCH(127,71), shortened to 70 message bits, extended to 128, then permuted and masked."""
+"""The codes that carry the 70-bit message, and the first of them: an extended BCH(127,71)."""
 
 import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from laidline_stream.base.arrays import Bits
+from laidline_stream.base.arrays import Bits, Floats
 from laidline_stream.payload import MESSAGE_BITS
 
 WORD_BITS = 128
@@ -22,9 +24,28 @@ def public_bits(label: str, count: int) -> Bits:
     return np.unpackbits(np.frombuffer(hashlib.shake_256(label.encode()).digest(count // 8), "B"))
 
 
-def _bits(number: int, count: int) -> Bits:
+def bits_of(number: int, count: int) -> Bits:
     """Most significant first."""
     return np.unpackbits(np.frombuffer(number.to_bytes(16), np.uint8))[-count:]
+
+
+def number_of(bits: Bits) -> int:
+    return int.from_bytes(np.packbits(bits)) >> (-len(bits) % 8)
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """A linear code, with a mask so that neither silence nor a rotated word is a codeword."""
+
+    generator: Bits  # a row for each message bit, the most significant first
+    mask: Bits
+    # For words too long to decode from their best bits: (soft bits, known issuer) to message.
+    decode_long: Callable[[Floats, int | None], int] | None = None
+
+    def encode(self, message: int) -> Bits:
+        rows = self.generator[bits_of(message, len(self.generator)).view(np.bool_)]
+        word: Bits = np.bitwise_xor.reduce(rows) ^ self.mask
+        return word
 
 
 def _extended_bch(message: int) -> int:
@@ -35,21 +56,12 @@ def _extended_bch(message: int) -> int:
     return word << 1 | word.bit_count() & 1
 
 
-_ORDER = np.array(public_order("P70/1/order", WORD_BITS))
-_MESSAGE_PLACES = np.argsort(_ORDER)[1 : 1 + MESSAGE_BITS]  # bit 0 is the shortened one
+_ORDER = public_order("P70/1/order", WORD_BITS)
 
-# Neither silence nor a rotated word is a codeword, thanks to the mask and the order.
-MASK = public_bits("P70/1/mask", WORD_BITS)
-# A row for each message bit, the issuer's first.
-GENERATOR = np.array(
-    [_bits(_extended_bch(1 << bit), WORD_BITS)[_ORDER] for bit in reversed(range(MESSAGE_BITS))]
+# Ripple's format 1, and AudioSeal.
+BCH = Code(
+    np.array(
+        [bits_of(_extended_bch(1 << bit), WORD_BITS) for bit in reversed(range(MESSAGE_BITS))]
+    )[:, _ORDER].copy(),
+    public_bits("P70/1/mask", WORD_BITS),
 )
-
-
-def encode(message: int) -> Bits:
-    word: Bits = _bits(_extended_bch(message), WORD_BITS)[_ORDER] ^ MASK
-    return word
-
-
-def message_of(word: Bits) -> int:
-    return int.from_bytes(np.packbits((word ^ MASK)[_MESSAGE_PLACES])) >> (-MESSAGE_BITS % 8)

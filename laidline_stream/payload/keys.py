@@ -1,12 +1,13 @@
 """Keys, their files, and the sealing of an id under one."""
 
+import hashlib
 import hmac
 import json
 import operator
 import os
 import secrets
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +17,7 @@ from laidline_stream.payload import ID_BITS, MAX_ID, MAX_ISSUER, SEALED_BITS, TA
 FORMAT, VERSION = "laidline-stream-key", 1
 SECRET_BYTES = 32
 MAX_FILE_BYTES = 16_384
+MAX_NAME_CHARS = 200
 
 
 def _whole_number(name: str, value: int, highest: int) -> int:
@@ -30,15 +32,21 @@ class Key:
 
     issuer: int
     secret: bytes = field(repr=False)
+    name: str | None = field(default=None, compare=False)  # for people; events repeat it
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "issuer", _whole_number("issuer", self.issuer, MAX_ISSUER))
         if not isinstance(self.secret, bytes) or len(self.secret) != SECRET_BYTES:
             raise LaidlineError(f"a key's secret must be {SECRET_BYTES} bytes")
+        name = self.name
+        if name is not None and not (
+            isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_NAME_CHARS
+        ):
+            raise LaidlineError(f"a key's name is one line of 1 to {MAX_NAME_CHARS} characters")
 
     @classmethod
-    def generate(cls, issuer: int) -> Self:
-        return cls(issuer, secrets.token_bytes(SECRET_BYTES))
+    def generate(cls, issuer: int, name: str | None = None) -> Self:
+        return cls(issuer, secrets.token_bytes(SECRET_BYTES), name)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -70,7 +78,7 @@ class Key:
             raise LaidlineError("the key file is damaged: bad issuer or secret") from None
         if fields.get("fingerprint") != key.fingerprint:
             raise LaidlineError("the key file is damaged: it does not match its fingerprint")
-        return key
+        return replace(key, name=fields.get("name"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Create an owner-only file. An existing one is never overwritten."""
@@ -80,6 +88,7 @@ class Key:
             "issuer": self.issuer,
             "secret": self.secret.hex(),
             "fingerprint": self.fingerprint,
+            **({"name": self.name} if self.name else {}),
         }
         try:
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -112,6 +121,11 @@ class Key:
         id = (message >> TAG_BITS & MAX_ID) ^ self._derive("mask", tag, ID_BITS)
         return id if hmac.compare_digest(self.seal(id).to_bytes(9), message.to_bytes(9)) else None
 
+    def expand(self, purpose: str, id: int, detail: bytes, count: int) -> bytes:
+        """`count` secret bytes, unrelated to those for any other purpose, id or detail."""
+        text = f"P70/2/{purpose}".encode() + self.issuer.to_bytes(2) + id.to_bytes(4) + detail
+        return hashlib.shake_256(hmac.digest(self.secret, text, "sha256")).digest(count)
+
     def _derive(self, purpose: str, value: int, bits: int) -> int:
         text = f"P70/1/{purpose}".encode() + self.issuer.to_bytes(2) + value.to_bytes(4)
         return int.from_bytes(hmac.digest(self.secret, text, "sha256")[:4]) >> (32 - bits)
@@ -134,11 +148,20 @@ class Keyring:
             if not isinstance(key, Key):
                 raise TypeError(f"expected keys from Key.load(), got a {type(key).__name__}")
             by_issuer.setdefault(key.issuer, []).append(key)
+        flags = bytearray(MAX_ISSUER + 1)
+        for issuer in by_issuer:
+            flags[issuer] = 1
+        self._flags = bytes(flags)
         self._by_issuer = by_issuer  # one assignment, so a scoring thread sees old or new
 
     @property
     def issuers(self) -> list[int]:
         return list(self._by_issuer)
+
+    @property
+    def issuer_flags(self) -> bytes:
+        """A byte for every possible issuer: 1 if a key of it is held."""
+        return self._flags
 
     def keys_of(self, issuer: int) -> list[Key]:
         return self._by_issuer.get(issuer, [])

@@ -3,29 +3,35 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 
+import numpy as np
+
 from laidline_stream.base.arrays import Bits
 from laidline_stream.payload import SEALED_BITS
-from laidline_stream.payload.code import message_of
+from laidline_stream.payload.code import Code
 from laidline_stream.payload.decode import SoftWord, chance_level
 from laidline_stream.payload.keys import Key, Keyring
 
-# At most 256 failed checks of a 28-bit tag in any hour: under 1e-6 wrong payloads a stream-hour.
+# At most 256 words fail a 28-bit tag in any hour: under 1e-6 wrong payloads a stream-hour, for
+# each key held of the issuer that they name.
 BURST_CHECKS = 32
 CHECKS_PER_HOUR = 224
 
 MARGIN = 3.0  # nats over chance before a word is worth a check
 SOLID = 63.0  # nats at which a word is believed without a tag
-MAX_TRIED_ISSUERS = 4  # more than this are decoded as if unknown, which costs about 1 dB
+MAX_TRIED_ISSUERS = 4  # with more, one decoding looks for any of them
 _REMEMBERED_CHECKS = 64
+_HOPELESS = 0.5  # of the bar; the true word's evidence is almost never twice what was expected
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Finding:
     """A word that is either verified or solid."""
 
+    code: Code
     word: Bits
     message: int
-    id: int | None  # only when the tag verified
+    key: Key | None  # these two only when the tag verified
+    id: int | None
 
     @property
     def issuer(self) -> int:
@@ -39,7 +45,8 @@ class Verifier:
         self._keyring = keyring
         self._checks_left = float(BURST_CHECKS)
         self._refilled_at = 0.0
-        self._checked: OrderedDict[tuple[int, Key], int | None] = OrderedDict()
+        # By message: the keys that it was checked under, and which of them gave which id.
+        self._checked: OrderedDict[int, tuple[list[Key], Key | None, int | None]] = OrderedDict()
 
     def judge(self, soft: SoftWord, t: float) -> Finding | None:
         earned = (t - self._refilled_at) * CHECKS_PER_HOUR / 3600
@@ -49,30 +56,35 @@ class Verifier:
         margin = MARGIN + 16 * (1 - self._checks_left / BURST_CHECKS)
 
         issuers = self._keyring.issuers
-        assumed: list[int | None] = list(issuers) if len(issuers) <= MAX_TRIED_ISSUERS else []
-        for issuer in [*assumed, None]:
-            worth_checking = min(SOLID, chance_level(issuer is not None) + margin)
-            if soft.ceiling < worth_checking:
+        # An issuer to assume, and how many that leaves to choose from. Last, any at all.
+        tries: list[tuple[int | None, int | None]] = [(None, len(issuers))]
+        if len(issuers) <= MAX_TRIED_ISSUERS:
+            tries = [(issuer, 1) for issuer in issuers]
+        reach = min(soft.ceiling, soft.expected / _HOPELESS)
+        for issuer, choices in [*tries, (None, None)]:
+            bar = SOLID if choices is None else min(SOLID, chance_level(choices) + margin)
+            if reach < bar:
                 continue
-            word = soft.decode(issuer)
-            evidence = soft.evidence(word)
-            if evidence >= worth_checking:
-                message = message_of(word)
-                id = self.verified_id(message)
-                if id is not None or evidence >= SOLID:
-                    return Finding(word, message, id)
+            held = choices and issuer is None
+            flags = np.frombuffer(self._keyring.issuer_flags, np.bool_).copy() if held else None
+            message = soft.decode(issuer, flags)
+            word = soft.code.encode(message)
+            if (evidence := soft.evidence(word)) >= bar:
+                finding = self.check(soft.code, word, message)
+                if finding.key or evidence >= SOLID:
+                    return finding
         return None
 
-    def verified_id(self, message: int) -> int | None:
+    def check(self, code: Code, word: Bits, message: int) -> Finding:
+        """Each word is checked once under an issuer's keys, and again if those change."""
         keys = self._keyring.keys_of(message >> SEALED_BITS)
-        unchecked = [key for key in keys if (message, key) not in self._checked]
-        if unchecked and self._checks_left >= min(len(unchecked), BURST_CHECKS):
-            ids = {(message, key): key.unseal(message) for key in unchecked}
-            self._checked.update(ids)
+        checked, key, id = self._checked.get(message, (None, None, None))
+        if checked is not keys and (key or self._checks_left >= 1):
+            ids = ((key, key.unseal(message)) for key in keys)
+            key, id = next(((key, id) for key, id in ids if id is not None), (None, None))
             # A word that verifies was no guess, so only failures are charged.
-            if all(id is None for id in ids.values()):
-                self._checks_left -= len(ids)
-            while len(self._checked) > _REMEMBERED_CHECKS + len(keys):
+            self._checks_left -= bool(keys) and not key
+            self._checked[message] = keys, key, id
+            if len(self._checked) > _REMEMBERED_CHECKS:
                 self._checked.popitem(last=False)
-        known = (self._checked.get((message, key)) for key in keys)
-        return next((id for id in known if id is not None), None)
+        return Finding(code, word, message, key, id)

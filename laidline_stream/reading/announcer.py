@@ -32,10 +32,10 @@ class Announcer:
         self._seen_once: list[int] = []  # foreign messages that await a second read
         self._plain_bits: str | None = None
         self._last_payload: Payload | None = None
-        self.confirmed: Payload | None = None  # if the latest step read it, maybe once more
+        self.settled: Finding | None = None  # by the latest step, maybe once more
 
     def step(self, evidence: Evidence, t: float) -> list[Event]:
-        self.confirmed = None
+        self.settled = None
         if not (self._present or evidence.present):
             return []
         origin = _Origin(stream=self._stream, t=round(t, 3), carrier=self._carrier)
@@ -52,12 +52,13 @@ class Announcer:
             self._plain_bits = evidence.plain_bits
             events.append(PlainBits(bits=evidence.plain_bits, **origin))
         for read in evidence.reads:
-            finding = self._settle(SoftWord(read.soft), t)
+            finding = self._settle(soft := SoftWord(read.soft, read.code), t)
+            if not finding and self._repeats_held_word(soft):
+                break
             if finding and (finding.id is not None or read.may_be_foreign):
                 self._scanner.forget(read)
-                self._held = finding
+                self._held = self.settled = finding
                 events += self._announce(finding, origin)
-                self.confirmed = None if finding.id is None else self._last_payload
                 break
         if self._unsupported_speech >= evidence.patience:
             self._present = False
@@ -68,24 +69,34 @@ class Announcer:
 
     def _settle(self, soft: SoftWord, t: float) -> Finding | None:
         held = self._held
-        if held and held.message == self._announced:
-            # Most reads only repeat the word already reported, and need no decoding.
-            evidence = soft.evidence(held.word)
-            if evidence >= chance_level(issuer_known=True):
-                return Finding(held.word, held.message, self._verifier.verified_id(held.message))
-            if evidence > 0.5 * soft.ceiling:
-                return None
-        return self._verifier.judge(soft, t)
+        if not (held and self._repeats_held_word(soft)):
+            return self._verifier.judge(soft, t)
+        if soft.evidence(held.word) < chance_level(issuers=1):
+            return None
+        return self._verifier.check(held.code, held.word, held.message)
+
+    def _repeats_held_word(self, soft: SoftWord) -> bool:
+        """Most reads only repeat the word already reported, and need no decoding."""
+        held = self._held
+        if not (held and held.message == self._announced and held.code is soft.code):
+            return False
+        return soft.evidence(held.word) >= min(chance_level(issuers=1), 0.5 * soft.ceiling)
 
     def _announce(self, finding: Finding, origin: _Origin) -> list[Event]:
         repeated = finding.message == self._announced
-        if finding.id is not None:
+        if finding.key and finding.id is not None:
             last = self._last_payload
             self._announced = finding.message
             # A foreign word is reported again, as a payload, if its key arrives mid-call.
             if repeated and last and (last.issuer, last.id) == (finding.issuer, finding.id):
                 return []
-            self._last_payload = Payload(issuer=finding.issuer, id=finding.id, **origin)
+            self._last_payload = Payload(
+                issuer=finding.issuer,
+                id=finding.id,
+                key=finding.key.fingerprint,
+                name=finding.key.name,
+                **origin,
+            )
             return [self._last_payload]
         if repeated or self._keyring.keys_of(finding.issuer):
             return []

@@ -1,7 +1,8 @@
 """Reads one stream of audio that the caller feeds."""
 
 import operator
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 
 from laidline_stream.audio.pcm import PcmInput, checked_rate
 from laidline_stream.base.arrays import Pcm
@@ -10,6 +11,7 @@ from laidline_stream.base.events import Event
 from laidline_stream.carriers import CarrierChoices, Models, Weights
 from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.reading.lane import Trace
+from laidline_stream.reading.settings import ReaderSettings
 from laidline_stream.reading.stream import Stream, advance
 from laidline_stream.reading.timeline import Audio, Gap
 
@@ -29,13 +31,16 @@ class Detector:
         weights: Weights = None,
         device: str = "auto",
         plain_bits: bool = False,
+        max_age: float | None = None,
+        clock: Callable[[], float] = time.time,
         stream: str = "audio",
         call_id: str | None = None,
         trace: Trace | None = None,
     ) -> None:
         self.sample_rate = checked_rate(sample_rate)
         chosen = Models(carrier, weights, device, plain_bits).for_reading()
-        self._stream = Stream(chosen, Keyring.of(keys), stream, call_id, trace, self.sample_rate)
+        settings = ReaderSettings(chosen, Keyring.of(keys), max_age, clock)
+        self._stream = Stream(settings, stream, call_id, trace, self.sample_rate)
         self._input = PcmInput()
         self._closed = False
 

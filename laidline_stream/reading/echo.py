@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from laidline_stream.base.events import Event, Foreign, Lost, Payload, Presence
 from laidline_stream.carriers.base import Evidence
+from laidline_stream.payload.verifier import Finding
 
 ECHO_SECONDS = 1.0  # the longest round trip allowed for, buffers included
 
@@ -79,9 +80,9 @@ class EchoFilter:
         return self._unmarked + max(0.0, self._unsupported - self._lag)
 
     def step(
-        self, evidence: Evidence, t: float, events: list[Event], read: Payload | None
+        self, evidence: Evidence, t: float, events: list[Event], read: Finding | None
     ) -> list[Event]:
-        """Takes each block's evidence, the events it led to, and any payload that it confirmed."""
+        """Takes each block's evidence, the events it led to, and any word that it settled."""
         if evidence.speech:
             self._speech += evidence.speech
             if self._own.is_quiet(t, t):
@@ -92,7 +93,7 @@ class EchoFilter:
         if not (events or self._held):
             return events
         passed = [out for event in events for out in self._filter(event)]
-        if read and self._own.matches(read):
+        if read and (read.issuer, read.id) == self._own.payload:
             self._echo_read_at = t
         if evidence.supported and self._held:
             self._unmarked, self._unsupported = self.speech_seconds, 0.0

@@ -46,6 +46,7 @@ class Inlet:
         self.number = number
         self.stream = stream
         self.call_id = call_id
+        self.party: str | None = None
         self.own_payload: tuple[int, int] | None = None  # issuer and id, if our bot may be echoed
         self.on_event: Callable[[Event], object] | None = None  # takes its events out of the flow
         self.pending_seconds = 0.0

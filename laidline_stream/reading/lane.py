@@ -11,40 +11,47 @@ from laidline_stream.audio.ring import Ring
 from laidline_stream.base.arrays import Floats
 from laidline_stream.base.events import Event
 from laidline_stream.carriers.base import Carrier, Evidence
-from laidline_stream.payload.keys import Keyring
 from laidline_stream.reading.announcer import Announcer
 from laidline_stream.reading.echo import EchoFilter, OwnVoice
+from laidline_stream.reading.settings import ReaderSettings
+from laidline_stream.reading.spans import Spans
+from laidline_stream.reading.witness import Witness
 
 type Trace = Callable[[str, float, Evidence], None]  # carrier, t, evidence
 
 MAX_WRITE_SECONDS = 4  # between two scorings
+_JUDGING_SECONDS = 0.5  # of a carrier's patience, spent before it knows
 _LOOKAHEAD_SECONDS = 0.1  # silence that ends a stream, so that its last audio is scored too
 
 
 class Lane:
-    """resampler -> ring buffer -> scanner -> announcer -> echo filter"""
+    """resampler -> ring buffer -> scanner -> announcer -> echo filter and witness"""
 
     def __init__(
         self,
         carrier: Carrier[Any],
-        keyring: Keyring,
+        settings: ReaderSettings,
         stream: str,
         own: OwnVoice,
+        spans: Spans,
         trace: Trace | None,
     ) -> None:
         self.carrier = carrier
         self.scanner = carrier.scanner()
-        self._announcer = Announcer(self.scanner, keyring, stream, carrier.name)
+        self._announcer = Announcer(self.scanner, settings.keyring, stream, carrier.name)
         self.filter = EchoFilter(own, lag=max(1.0, 4 * carrier.block / carrier.sample_rate))
+        self.witness = Witness(carrier, settings, spans, own)
+        self._own, self._spans = own, spans
+        self._counts_speech = carrier is settings.carriers[0]
         self.fault: Exception | None = None
         self.ring = Ring(MAX_WRITE_SECONDS * carrier.sample_rate + 2 * carrier.block)
         self.events: list[Event] = []
-        self.score = 0.0
+        self.score = self.peak = 0.0
         self._trace = trace
         self._rate = carrier.sample_rate
         self._resampler = Resampler(self._rate, self._rate)
         self._scored_samples = 0
-        self._skipped_seconds = 0.0
+        self._skipped_seconds = self._scored_to = 0.0
         self._end = float("inf")
 
     @property
@@ -71,20 +78,32 @@ class Lane:
         score_lanes([self])
         if not self.fault:
             self._announce(self.scanner.finish(), end)
+            self.events += self.witness.finish(end)
 
     def step(self) -> None:
         evidence = self.scanner.step()
         self._scored_samples += self.carrier.block
         t = self._scored_samples / self.carrier.sample_rate + self._skipped_seconds
-        t = min(t + self._resampler.lookahead_seconds, self._end)
+        self._scored_to = t + self._resampler.lookahead_seconds  # past the end, for its padding
+        t = min(self._scored_to, self._end)
         self.score = evidence.score
+        if evidence.score > self.peak:
+            self.peak = evidence.score
         if self._trace:
             self._trace(self.carrier.name, t, evidence)
         self._announce(evidence, t)
 
     def _announce(self, evidence: Evidence, t: float) -> None:
-        events = self._announcer.step(evidence, t)
-        self.events += self.filter.step(evidence, t, events, self._announcer.confirmed)
+        witness, spans = self.witness, self._spans
+        if evidence.speech and self._counts_speech:
+            usual = spans.unmarked if self._own.is_quiet(t, t) else spans.echo
+            spans.hear(t, evidence.speech, spans.mark or usual)
+        events, read = self._announcer.step(evidence, t), self._announcer.settled
+        self.events += self.filter.step(evidence, t, events, read)
+        if evidence.present:
+            spans.telling_seconds = evidence.patience - _JUDGING_SECONDS
+        if self.filter.ever_held:
+            self.events += witness.step(evidence, t, self._scored_to, events, read)
 
 
 def score_lanes(lanes: Iterable[Lane]) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from laidline_stream.base.events import Event
-from laidline_stream.carriers.base import Carrier, Evidence
-from laidline_stream.payload.keys import Keyring
+from laidline_stream.carriers.base import Evidence
+from laidline_stream.reading.settings import ReaderSettings
 from laidline_stream.reading.stream import Stream, advance
 from laidline_stream.reading.timeline import Item
 from laidline_stream.reading.verdict import Findings
@@ -44,11 +44,8 @@ class Outcome(NamedTuple):
 
 
 class Scorer:
-    def __init__(
-        self, carriers: Sequence[Carrier[Any]], keyring: Keyring, trace: StreamTrace | None = None
-    ) -> None:
-        self.carriers = carriers
-        self.keyring = keyring
+    def __init__(self, settings: ReaderSettings, trace: StreamTrace | None = None) -> None:
+        self.settings = settings
         self.trace = trace
         self._streams: dict[int, Stream] = {}
 
@@ -70,10 +67,11 @@ class Scorer:
     def _filled(self, portion: Portion) -> Stream:
         if not (stream := self._streams.get(portion.number)):
             trace = partial(self.trace, portion.stream) if self.trace else None
-            stream = Stream(self.carriers, self.keyring, portion.stream, portion.call_id, trace)
+            stream = Stream(self.settings, portion.stream, portion.call_id, trace)
             self._streams[portion.number] = stream
         stream.call_id, stream.own.payload = portion.call_id, portion.own_payload
-        stream.known = portion.known or stream.known
+        if portion.known:
+            stream.tell(portion.known)
         stream.queue.extend(portion.items)
         return stream
 

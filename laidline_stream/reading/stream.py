@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from laidline_stream import carriers
 from laidline_stream.base.arrays import Floats
 from laidline_stream.base.errors import LaidlineError, failure_cause
 from laidline_stream.base.events import Event, Summary
-from laidline_stream.carriers.base import Carrier
-from laidline_stream.payload.keys import Keyring
 from laidline_stream.reading.echo import OwnVoice
 from laidline_stream.reading.lane import MAX_WRITE_SECONDS, Lane, Trace, score_lanes
+from laidline_stream.reading.settings import ReaderSettings
+from laidline_stream.reading.spans import Coverage, Spans
 from laidline_stream.reading.timeline import HEARD_GAP_SECONDS, Audio, Gap, GapCause, Item
-from laidline_stream.reading.verdict import Findings, judge
+from laidline_stream.reading.verdict import Findings, judge, spans_of
 
 # Each change of rate rounds the audio's length up, so the lanes' rings need a limit on them.
 _RATE_CHANGES_AT_ONCE, _RATE_CHANGES_A_SECOND = 50, 10
@@ -27,8 +26,7 @@ class Stream:
 
     def __init__(
         self,
-        chosen: Sequence[Carrier[Any]],
-        keyring: Keyring,
+        settings: ReaderSettings,
         name: str,
         call_id: str | None,
         trace: Trace | None,
@@ -38,7 +36,14 @@ class Stream:
         self.call_id = call_id
         self.known = Findings()
         self.own = OwnVoice()
-        self.lanes = [Lane(carrier, keyring, name, self.own, trace) for carrier in chosen]
+        self.spans = Spans()
+        self.lanes = [
+            Lane(carrier, settings, name, self.own, self.spans, trace)
+            for carrier in settings.carriers
+        ]
+        self._max_age = settings.max_age
+        self._coverage, self._covered_at = Coverage(), -1.0
+        self._ended = False
         self.queue: deque[Item] = deque()
         self.failure: str | None = None
         self._rate = sample_rate
@@ -51,29 +56,45 @@ class Stream:
     def seconds(self) -> float:
         return sum([count / rate for rate, count in self._samples.items()])
 
+    def tell(self, known: Findings) -> None:
+        if known.coverage.spans and not self.known.coverage.spans:
+            self.spans.carry_on(known.coverage)
+        self.known = known
+
     @property
     def findings(self) -> Findings:
-        known, gaps = self.known, self._gaps
+        known, gaps, seconds = self.known, self._gaps, self.seconds
         presence, payload, foreign = known.presence, known.payload, known.foreign
-        score, echo_heard, held = 0.0, False, False
+        doubt, unbound = known.doubt, known.unbound
+        score = peak = 0.0
+        echo_heard = held = current = changed = False
         for lane in self.lanes:
-            found = lane.filter
-            score = max(score, lane.score / lane.carrier.threshold)
+            found, witness, threshold = lane.filter, lane.witness, lane.carrier.threshold
+            score, peak = max(score, lane.score / threshold), max(peak, lane.peak / threshold)
             if found.ever_held:
                 presence, foreign = presence or found.presence, found.foreign or foreign
-                if found.payload and (not payload or found.payload.t > payload.t):
-                    payload = found.payload
+                if found.payload and (not payload or found.payload.t >= payload.t):
+                    payload, doubt, unbound = found.payload, witness.doubt, bool(witness.unbound)
                 echo_heard, held = echo_heard or found.echo_heard, True
+                current, changed = current or witness.is_current, changed or witness.changed
+                witness.changed = False
+        if self._ended or (payload and (changed or seconds > self._covered_at + 1)):
+            self._coverage, self._covered_at = self.spans.coverage(), seconds
         return Findings(
-            self.seconds,
+            seconds,
             self.lanes[0].filter.speech_seconds,
             score,
+            0.0 if held else peak,
             gaps["silence"],
             gaps["lost"],
             gaps["dropped"],
             presence,
             payload,
             foreign,
+            self._coverage,
+            doubt,
+            unbound,
+            current and not self._ended,
             echo_heard,
             held and not (presence or echo_heard),
             known.undecodable,
@@ -164,6 +185,7 @@ class Stream:
         except Exception as error:
             self.fail(error)
         self.check_lanes()
+        self._ended = True
         return [*self.take_events(), self._summary()]
 
     def _summary(self) -> Summary:
@@ -184,6 +206,9 @@ class Stream:
             cause=cause,
             issuer=found.payload.issuer if found.payload else None,
             id=found.payload.id if found.payload else None,
+            verified_seconds=round(found.coverage.verified, 1),
+            spans=spans_of(found),
+            max_age=self._max_age,
         )
 
 

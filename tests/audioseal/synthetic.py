@@ -13,7 +13,7 @@ from laidline_stream.carriers.audioseal.presence import THRESHOLD
 from laidline_stream.carriers.audioseal.scanner import BASE, AudioSealScanner
 from laidline_stream.carriers.audioseal.scorer import Logits, run_together
 from laidline_stream.carriers.audioseal.tape import BLOCK
-from laidline_stream.payload.code import encode
+from laidline_stream.payload.code import BCH
 from support import KEY, detect, speech
 
 RATE = 16000
@@ -35,7 +35,7 @@ PERIOD = 14.9  # samples in one cycle of the mark
 
 
 def word_of(id=77, key=KEY):
-    return encode(key.seal(id))
+    return BCH.encode(key.seal(id))
 
 
 @dataclass

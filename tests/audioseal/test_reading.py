@@ -19,12 +19,12 @@ from laidline_stream.carriers.audioseal.scorer import Window
 from laidline_stream.carriers.audioseal.tape import BLOCK
 from laidline_stream.carriers.audioseal.torch_engine import TorchEngine
 from laidline_stream.cli.main import main
-from laidline_stream.payload.code import encode
+from laidline_stream.payload.code import BCH
 from laidline_stream.streams import StreamSet
 from support import KEY, detect, json_lines, mark, speech
 
 RATE = 16000
-WORD = encode(KEY.seal(77))
+WORD = BCH.encode(KEY.seal(77))
 
 
 @pytest.fixture

@@ -7,13 +7,15 @@ from hypothesis import strategies as st
 
 from laidline_sims.path import parse_path
 from laidline_stream import Detector, Key, Keyring, LaidlineError, Marker
-from support import KEY, detect, mark, speech
+from support import KEY, clock, detect, mark, speech
 
 RATE = 8000
 
 
 def story(events):
-    return [getattr(e, "verdict", None) or getattr(e, "id", e.event) for e in events]
+    """Of the mark and its payload. test_binding.py follows the words."""
+    told = [e for e in events if e.event not in ("verified", "lapsed")]
+    return [e.id if e.event == "payload" else getattr(e, "verdict", e.event) for e in told]
 
 
 def through(path, audio, seed=0):
@@ -29,28 +31,29 @@ def silence(seconds):
     "path", ["bandpass > g711u", "g722", "g711a > loss:10", "invert > gain:-30"]
 )
 def test_presence_and_payload_come_in_time_from_any_sample(start, path):
-    presence, payload, summary = detect(through(path, mark(speech(RATE, 10))[start:])[: 5 * RATE])
+    heard = through(path, mark(speech(RATE, 10))[start:])[: 5 * RATE]
+    presence, payload, _, summary = detect(heard)
     assert presence.t <= 1.5
     assert (payload.issuer, payload.id) == (7, 77) and payload.t <= 4
-    assert (summary.verdict, summary.carrier, summary.t) == ("verified", "ripple", 5)
+    assert (summary.verdict, summary.carrier, summary.t) == ("verified", "ripple", 5), summary.spans
 
 
 @settings(max_examples=15)
 @given(st.sampled_from([8000, 22050]), st.lists(st.integers(0, 9000), min_size=1).filter(any))
 def test_chunking_changes_no_event(rate, sizes):
-    call = np.concatenate([mark(speech(rate, 3), rate), speech(rate, 4, 1)])
+    call = np.concatenate([mark(speech(rate, 4), rate), speech(rate, 5, 1)])
     whole = detect(call, rate)
-    assert story(whole) == ["presence", 77, "lost", "verified"]
+    assert story(whole) == ["presence", 77, "lost", "mixed"] and len(whole) == 6
     cuts = np.cumsum(np.resize(sizes, 300))
     detector = Detector([KEY], rate, carrier="ripple")
     assert [e for c in np.split(call, cuts) for e in detector.feed(c)] + detector.close() == whole
 
 
 def test_an_event_is_returned_as_soon_as_its_audio_is_in():
-    call, detector, late = mark(speech(16000, 3), 16000), Detector([KEY], 16000), []
+    call, detector, late = mark(speech(16000, 5), 16000), Detector([KEY], 16000), []
     for end in range(160, len(call), 160):
         late += [end / 16000 - event.t for event in detector.feed(call[end - 160 : end])]
-    assert len(late) == 2 and all(-0.001 <= lag <= 0.011 for lag in late)
+    assert len(late) == 3 and all(-0.001 <= lag <= 0.011 for lag in late)
 
 
 @pytest.mark.parametrize("dbfs", [-70, -40, -5])
@@ -63,7 +66,8 @@ def test_level_does_not_matter(dbfs):
 def test_a_splice_reads_as_a_then_lost_then_b():
     parts = mark(speech(RATE, 6), id=1), speech(RATE, 5, 1), mark(speech(RATE, 6, 2), id=2)
     events = detect(through("g711u", np.concatenate(parts)))
-    assert story(events) == ["presence", 1, "lost", "presence", 2, "verified"]
+    assert story(events) == ["presence", 1, "lost", "presence", 2, "mixed"]
+    events = [event for event in events if event.event not in ("verified", "lapsed")]
     assert events[2].end == pytest.approx(6, abs=1)
     assert events[3].start == pytest.approx(11, abs=0.7)
 
@@ -74,7 +78,7 @@ def test_b_straight_after_a_minute_of_a(path, seconds):
     call = np.concatenate([mark(speech(RATE, seconds), id=1), mark(speech(RATE, 12, 1), id=2)])
     events = detect(through(path, call))
     assert story(events) == ["presence", 1, 2, "verified"]
-    assert seconds < events[2].t <= seconds + 8
+    assert seconds < [e.t for e in events if e.event == "payload"][1] <= seconds + 8
 
 
 def test_silence_noise_and_gaps_never_lose_the_mark():
@@ -89,10 +93,12 @@ def test_silence_noise_and_gaps_never_lose_the_mark():
 
 @pytest.mark.parametrize(("turn", "path"), [(0.5, "g711u"), (1, "white:20 > g711u")])
 def test_evidence_adds_up_across_short_turns(turn, path):
-    marker, rng, call = Marker(KEY, id=77, sample_rate=RATE), np.random.default_rng(3), []
+    marker, rng, call = Marker(KEY, 77, RATE, clock=clock), np.random.default_rng(3), []
     for words in np.split(speech(RATE, 12), round(12 / turn)):
         call += [marker.feed(words), marker.flush(), silence(rng.uniform(0.5, 3))]
-    assert story(detect(through(path, np.concatenate(call)))) == ["presence", 77, "verified"]
+    events = detect(through(path, np.concatenate(call)))
+    assert [event.event for event in events] == ["presence", "payload", "verified", "summary"]
+    assert events[-1].id == 77
 
 
 @pytest.mark.parametrize("path", ["slip", "tempo:5", "tempo:-5", "drift:2000"])

@@ -53,7 +53,7 @@ def test_junk_is_not_a_key(junk):
 
 
 def test_the_secret_stays_out_of_reprs():
-    assert repr(KEY) == "Key(issuer=7)"
+    assert repr(KEY) == "Key(issuer=7, name=None)"
 
 
 @pytest.mark.parametrize("id", [-1, 2**26, 1.5, True, "7"])
@@ -67,3 +67,10 @@ def test_a_failed_reload_keeps_the_old_keys():
     with contextlib.suppress(TypeError):
         keyring.replace([Key.generate(1), "bot.key"])
     assert list(keyring) == [KEY]
+
+
+def test_a_name_is_kept_in_a_version_1_file(tmp_path):
+    Key.generate(7, "Ventes, Zürich").save(path := tmp_path / "named.key")
+    assert Key.load(path).name == "Ventes, Zürich" and '"version": 1' in path.read_text()
+    with pytest.raises(LaidlineError, match="one line"):
+        Key.generate(7, "two\nlines")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from laidline_stream import LaidlineError, Marker
 from laidline_stream.audio.pcm import to_int16
-from support import KEY, detect, mark, speech
+from support import KEY, clock, detect, mark, speech
 
 RATES = [8000, 11025, 16000, 22050, 24000, 37123, 44100, 48000]
 
@@ -26,7 +26,7 @@ def test_every_rate_carries_the_payload_quietly(rate):
 @given(st.sampled_from(RATES), st.lists(st.integers(0, 2500), max_size=30))
 def test_chunking_changes_no_sample_and_under_100_ms_is_held(rate, sizes):
     clean = speech(rate, 1)
-    marker, pieces, fed = Marker(KEY, id=77, sample_rate=rate), [], 0
+    marker, pieces, fed = Marker(KEY, id=77, sample_rate=rate, clock=clock), [], 0
     for chunk in np.split(clean, np.cumsum(sizes, dtype=int)):
         pieces.append(marker.feed(chunk))
         fed += len(chunk)
@@ -37,7 +37,7 @@ def test_chunking_changes_no_sample_and_under_100_ms_is_held(rate, sizes):
 @given(st.integers(1, 999))
 def test_bytes_may_be_cut_within_a_sample(size):
     samples = to_int16(speech(8000, 0.3))
-    data, marker = samples.tobytes(), Marker(KEY, id=77, sample_rate=8000)
+    data, marker = samples.tobytes(), Marker(KEY, id=77, sample_rate=8000, clock=clock)
     pieces = [marker.feed(data[i : i + size]) for i in range(0, len(data), size)]
     expected = mark(samples)
     assert expected.dtype == np.int16
@@ -46,7 +46,7 @@ def test_bytes_may_be_cut_within_a_sample(size):
 
 @given(st.sampled_from(RATES), st.lists(st.tuples(st.integers(0, 6000), st.booleans()), max_size=6))
 def test_each_turn_comes_back_whole_or_is_discarded_without_trace(rate, turns):
-    marker = Marker(KEY, id=77, sample_rate=rate)
+    marker = Marker(KEY, id=77, sample_rate=rate, clock=clock)
     for length, interrupted in turns:
         clean = speech(rate, 2)[rate // 2 :][:length]
         out = marker.feed(clean)
@@ -103,7 +103,7 @@ def test_the_mark_scales_with_the_speech():
     ],
 )
 def test_bad_audio_is_refused_and_nothing_is_lost(bad, cause):
-    clean, marker = speech(8000, 1), Marker(KEY, id=77, sample_rate=8000)
+    clean, marker = speech(8000, 1), Marker(KEY, id=77, sample_rate=8000, clock=clock)
     first = marker.feed(clean[:3000])
     with pytest.raises(LaidlineError, match=cause):
         marker.feed(bad)

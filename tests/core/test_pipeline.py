@@ -122,7 +122,7 @@ async def test_a_rate_change_mid_call_keeps_the_mark():
         inlet.write(mark(speech(8000, 1)), 8000)
         inlet.write(mark(speech(48000, 4), 48000)[48000:], 48000)
     *_, summary = [event async for event in pipeline]
-    assert (summary.verdict, summary.t) == ("verified", 4)
+    assert (summary.id, summary.t) == (77, 4)
 
 
 def test_overflow_is_counted_and_never_reads_as_unmarked(monkeypatch):
@@ -131,7 +131,7 @@ def test_overflow_is_counted_and_never_reads_as_unmarked(monkeypatch):
     flood, modest = calls.open("flood"), calls.open("modest")
     for _ in range(40):
         flood.write(speech(8000, 1), 8000)
-    modest.write(speech(8000, 4), 8000)
+    modest.write(speech(8000, 8), 8000)
     assert flood.pending_seconds == 16
     summaries = {event.stream: event for event in calls.close()}
     assert (summaries["flood"].verdict, summaries["flood"].dropped_seconds) == ("insufficient", 24)

@@ -13,7 +13,7 @@ import pytest
 from laidline_stream import Key
 from laidline_stream.captures.files import read_file
 from laidline_stream.carriers.ripple.layout import chips_for
-from laidline_stream.payload.code import encode
+from laidline_stream.payload.code import BCH
 from laidline_stream.streams import StreamSet
 
 HERE = Path(__file__).parent
@@ -24,9 +24,10 @@ ID, CODEWORD = 12345678, "61ba2f1b1ca8568d5ada27770f4f6e15"
 @pytest.mark.parametrize(
     ("name", "id"), [("ripple-v1-clean.flac", ID), ("ripple-v1-amr.flac", 67108863)]
 )
-def test_a_version_1_recording_verifies(name, id):
+def test_a_version_1_recording_gives_its_payload(name, id):
     *_, summary = read_file(HERE / name, StreamSet([KEY], carrier="ripple"))
-    assert (summary.verdict, summary.issuer, summary.id) == ("verified", 40001, id)
+    assert (summary.verdict, summary.issuer, summary.id) == ("identified", 40001, id)
+    assert "format 1" in summary.cause
 
 
 def order(label, n):
@@ -51,11 +52,11 @@ def test_the_format_page_gives_our_codeword_and_chips():
     plain.append(sum(plain) % 2)
     mask = bits(hashlib.shake_256(b"P70/1/mask").digest(16))
     word = [plain[i] ^ flip for i, flip in zip(order("P70/1/order", 128), mask, strict=True)]
-    assert word == bits(bytes.fromhex(CODEWORD)) == encode(KEY.seal(ID)).tolist()
+    assert word == bits(bytes.fromhex(CODEWORD)) == BCH.encode(KEY.seal(ID)).tolist()
 
     chips = 2 * np.reshape(bits(hashlib.shake_256(b"ripple/1/signs").digest(256)), (512, 4)) - 1
     places = order("ripple/1/bits", 128)
     for k in range(512):
         for j, slot in enumerate(order(f"ripple/1/slots/{k}", 4)[2:]):
             chips[k, slot] *= 1 if word[places[(2 * k + j) % 128]] else -1
-    assert np.array_equal(chips, chips_for(np.array(word, np.uint8)))
+    assert np.array_equal(chips, chips_for(BCH, np.array(word, np.uint8)))

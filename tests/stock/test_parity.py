@@ -14,9 +14,10 @@ from laidline_stream.carriers.audioseal.cpu_engine import CpuEngine
 from laidline_stream.carriers.audioseal.devices import cuda_obstacle
 from laidline_stream.carriers.audioseal.scorer import Window
 from laidline_stream.carriers.audioseal.torch_engine import TorchEngine
-from support import speech
+from laidline_stream.payload.code import BCH
+from support import KEY, speech
 
-WORD = np.random.default_rng(0).integers(0, 2, 128).astype(np.uint8)
+WORD = BCH.encode(KEY.seal(77))
 MODELS = {
     "published widths": {},
     "odd widths": {"n_filters": 6, "dimension": 20, "compress": 3},
@@ -79,7 +80,7 @@ def test_logits_match_stock(stock, ours):
 
 def test_streamed_mark_matches_one_stock_pass(stock, ours):
     audio = 4 * speech(16000, 2)[8000:][:19_111]
-    embedder = ours.embedder(WORD, 16000)
+    embedder = ours.embedder(KEY, 77, 16000)
     pieces = [embedder.feed(piece) for piece in np.split(audio, [1, 700, 9000, 9000, 15_001])]
     expected = stock_mark(stock.generator, audio)
     got = np.concatenate([*pieces, embedder.flush()])
@@ -88,7 +89,7 @@ def test_streamed_mark_matches_one_stock_pass(stock, ours):
 
 def test_a_clip_shorter_than_the_look_ahead_matches_stock(stock, ours):
     audio = speech(16000, 1)[8000:][:333]
-    embedder = ours.embedder(WORD, 16000)
+    embedder = ours.embedder(KEY, 77, 16000)
     got = np.concatenate([embedder.feed(audio), embedder.flush()])
     message = torch.from_numpy(WORD[:16]).long()
     with torch.inference_mode():

@@ -16,20 +16,22 @@ from laidline_stream.audiofile import write_audio
 from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.ripple import layout
 from laidline_stream.carriers.ripple.carrier import SHIPPED_WEIGHTS
-from laidline_stream.payload.code import encode
+from laidline_stream.carriers.ripple.copying import write_chips
+from laidline_stream.payload.code import BCH
 from laidline_stream.samples import speech_paths
 from support import KEY, detect, mark, speech
 
-WORD = encode(KEY.seal(77))
+WORD = BCH.encode(KEY.seal(77))
 
 
 @torch.no_grad()
 def test_the_shipped_stream_computes_what_was_trained():
     marker, reader = weights.load(SHIPPED_WEIGHTS)
     clean = speech(8000, 2)
-    chips = torch.from_numpy(layout.chips_for(WORD)[None, :101])
+    pattern = layout.chips_for(BCH, WORD)
+    chips = torch.from_numpy(pattern[None, :101])
     trained = framing.embed(marker, torch.from_numpy(clean)[None], chips)[0][0].numpy()
-    streamed = load_carrier("ripple").embedder(WORD, 8000).feed(clean)
+    streamed = write_chips(load_carrier("ripple"), clean, pattern)[:-800] - clean[:-800]
     assert streamed[:15_000] == pytest.approx(trained[:15_000], abs=2e-5)
 
     carrier = load_carrier("ripple")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers.audioseal import weights
 from laidline_stream.carriers.audioseal.checkpoint import Checkpoint
@@ -25,6 +25,8 @@ from laidline_stream.carriers.audioseal.scanner import (
 )
 from laidline_stream.carriers.audioseal.scorer import NetworkScorer, run_together
 from laidline_stream.carriers.audioseal.tape import BLOCK
+from laidline_stream.payload.code import BCH, Code
+from laidline_stream.payload.keys import Key
 
 
 class AudioSeal:
@@ -55,9 +57,14 @@ class AudioSeal:
             )
         return build_generator(Checkpoint(file.path), self.engine, file.causal)
 
-    def embedder(self, word: Bits, sample_rate: int) -> AudioSealEmbedder:
-        causal = self.detector_file.causal
+    def embedder(
+        self, key: Key, id: int, sample_rate: int, clock: object = None
+    ) -> AudioSealEmbedder:
+        causal, word = self.detector_file.causal, BCH.encode(key.seal(id))
         return AudioSealEmbedder(self._generator, self.engine, causal, word, sample_rate)
+
+    def binder(self, code: Code, key: Key, id: int, clock: object) -> str:
+        return "an AudioSeal mark has no room to bind its words"
 
     def scanner(self) -> AudioSealScanner:
         profile = STREAMING if self.detector_file.causal else BASE

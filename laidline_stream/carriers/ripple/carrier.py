@@ -1,18 +1,22 @@
 """Ripple's weights, and the scoring of many streams in one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from laidline_stream.base.arrays import Bits, Floats
-from laidline_stream.carriers.ripple import layout, tracker
+from laidline_stream.base.arrays import Floats
+from laidline_stream.carriers.ripple import envelope, layout, tracker
+from laidline_stream.carriers.ripple.binder import RippleBinder
+from laidline_stream.carriers.ripple.chips import Chips
 from laidline_stream.carriers.ripple.embedder import RippleEmbedder
 from laidline_stream.carriers.ripple.network import Network
 from laidline_stream.carriers.ripple.scanner import BLOCK, RippleScanner
 from laidline_stream.carriers.spectra import spectra_of
 from laidline_stream.carriers.speech.detector import flag_blocks
+from laidline_stream.payload.code import BCH, Code
+from laidline_stream.payload.keys import Key
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("weights")
 _HOPS_PER_PASS = 240  # beyond this, activations fall out of the CPU's cache
@@ -29,15 +33,24 @@ class Ripple:
         self._folder = weights or SHIPPED_WEIGHTS
 
     @cached_property
-    def _marker(self) -> Network:
+    def marker_network(self) -> Network:
         return Network(self._folder / "marker.onnx")
 
     @cached_property
     def _reader(self) -> Network:
         return Network(self._folder / "reader.onnx")
 
-    def embedder(self, word: Bits, sample_rate: int) -> RippleEmbedder:
-        return RippleEmbedder(self._marker, word, sample_rate)
+    def embedder(
+        self, key: Key, id: int, sample_rate: int, clock: Callable[[], float]
+    ) -> RippleEmbedder:
+        return RippleEmbedder(self.marker_network, Chips(key, id, clock), sample_rate)
+
+    def binder(
+        self, code: Code, key: Key, id: int, clock: Callable[[], float]
+    ) -> RippleBinder | str:
+        if code is BCH:
+            return "the mark is in format 1, which binds no words"
+        return RippleBinder(key, id, clock)
 
     def scanner(self) -> RippleScanner:
         return RippleScanner(self._reader.new_state())
@@ -57,8 +70,9 @@ class Ripple:
         beliefs = np.tanh(0.5 * logits).reshape(streams, -1, tracker.BLOCK_HOPS, layout.CHIPS)
         speech_states = np.array([scanner.speech_state for scanner in scanners])
         flags = flag_blocks(spectra, speech_states).tolist()
+        powers = envelope.READER.powers(spectra).reshape(*beliefs.shape[:3], envelope.BANDS)
         for i, scanner in enumerate(scanners):
             scanner.state[:] = states[i]
             scanner.speech_state[:] = speech_states[i]
             scanner.overlap[:] = joined[i, length:]
-            scanner.scored.extend(zip(beliefs[i], flags[i], strict=True))
+            scanner.scored.extend(zip(beliefs[i], powers[i], flags[i], strict=True))

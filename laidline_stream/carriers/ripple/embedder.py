@@ -5,12 +5,12 @@ A 40 ms window has bins 25 Hz apart at any rate, so nothing is resampled, and th
 """
 
 import copy
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from laidline_stream.audio.pcm import EMPTY
-from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.base.arrays import Floats
 from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.ripple import layout
 from laidline_stream.carriers.ripple.network import Network
@@ -55,15 +55,25 @@ def _overlap_add(
     return out[:finished], out[finished:].copy()
 
 
+class ChipSource(Protocol):
+    """See `Chips`. It must survive a shallow copy."""
+
+    def start_turn(self, frame: int) -> None: ...
+
+    def end_turn(self) -> None: ...
+
+    def after(self, first: int, spectra: Floats) -> Floats: ...
+
+
 class RippleEmbedder:
     """The grid and the pattern run on across turns, so that a pause only delays them."""
 
-    def __init__(self, network: Network, word: Bits, sample_rate: int) -> None:
+    def __init__(self, network: Network, chips: ChipSource, sample_rate: int) -> None:
         self._network = network
         self._rate = sample_rate
         self._window = layout.marker_window(2 * sample_rate // FRAMES_PER_SECOND)
-        lead = layout.CHIP_LOOKAHEAD - layout.MARKER_LOOKAHEAD
-        self._chips = np.roll(layout.chips_for(word), -lead, axis=0)
+        self._chips = chips
+        self._in_turn = False
         self._state = network.new_state()[None]
         self._frame = 0  # the next to analyse; `_audio` starts where it does
         # Frame 0 is centred on the first sample, so its first half is silence.
@@ -73,6 +83,9 @@ class RippleEmbedder:
         self._spent = self._unshaped()  # mark samples to come that belong to no audio still held
 
     def feed(self, audio: Floats) -> Floats:
+        if len(audio) and not self._in_turn:
+            self._chips.start_turn(self._frame)
+            self._in_turn = True
         self._audio = np.concatenate((self._audio, audio))
         if self._unshaped() < MOST_HELD_SECONDS * self._rate:
             return EMPTY
@@ -86,12 +99,16 @@ class RippleEmbedder:
     def flush(self) -> Floats:
         held = self._unshaped() - self._spent
         silence = np.zeros(3 * len(self._window), np.float32)
-        tail = copy.copy(self).feed(silence)[:held] if held else EMPTY
+        ending = copy.copy(self)
+        ending._chips = copy.copy(self._chips)
+        tail = ending.feed(silence)[:held] if held else EMPTY
         self.discard()
         return tail
 
     def discard(self) -> None:
         """Silence what is held, so that no trace of it sounds in the next turn."""
+        self._in_turn = False
+        self._chips.end_turn()
         self._audio = np.zeros_like(self._audio)
         self._waiting = np.zeros_like(self._waiting)
         self._overlap = np.zeros_like(self._overlap)
@@ -105,14 +122,12 @@ class RippleEmbedder:
     def _shape(self, count: int) -> Floats:
         """Analyse `count` frames. Arrays are replaced, never changed: `flush` works on a copy."""
         first, size = self._frame, len(self._window)
-        at = first % layout.PATTERN_FRAMES
         frames = np.empty((count, size), np.float32)
         self._audio = _cut_frames(self._audio, first, self._rate, self._window, frames)
         spectra = np.concatenate((self._waiting, np.fft.rfft(frames)[:, : layout.MARKER_BINS]))
+        fresh = spectra[layout.MARKER_LOOKAHEAD :].view(np.float32)
         factors, self._state = self._network.run(
-            spectrum=spectra[None, layout.MARKER_LOOKAHEAD :].view(np.float32),
-            chips=self._chips.take(np.arange(at, at + count), axis=0, mode="wrap")[None],
-            state=self._state,
+            spectrum=fresh[None], chips=self._chips.after(first, fresh)[None], state=self._state
         )
         shaped = first - layout.MARKER_LOOKAHEAD
         changes: Any = np.fft.irfft(spectra[:count] * factors[0], size)

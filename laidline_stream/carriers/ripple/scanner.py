@@ -2,19 +2,21 @@
 
 import math
 from collections import deque
+from itertools import islice
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.base import Evidence, Read
-from laidline_stream.carriers.ripple import layout, tracker
+from laidline_stream.carriers.ripple import envelope, layout, tracker
+from laidline_stream.carriers.ripple.heard import BLOCK_SECONDS, RUN_UP_BLOCKS, Stretch, stretch_of
 from laidline_stream.carriers.ripple.pool import Pool
 from laidline_stream.carriers.ripple.support import MARKED, Support
 from laidline_stream.carriers.speech import detector
-from laidline_stream.payload.code import WORD_BITS
 
 BLOCK = tracker.BLOCK_HOPS * layout.HOP
-BLOCK_SECONDS = BLOCK / layout.RATE
 HISTORY_BLOCKS = 90  # how far back bits are recovered once a weak mark shows
 LAG_BLOCKS = 6  # alignment is final this long after the audio
 # Blocks between alignments, before and after a word has been settled.
@@ -23,15 +25,19 @@ EAGER, RELAXED = 1, 5
 DOUBTFUL_BLOCKS = 3  # the newest can look marked by luck, with nothing after them to object
 MOST_PATIENCE = 8.0
 
+_NO_POWER = np.zeros((tracker.BLOCK_HOPS, envelope.BANDS), np.float32)
+
 
 class RippleScanner:
     def __init__(self, state: Floats) -> None:
         self.state = state
         self.overlap = np.zeros(layout.READER_WINDOW - layout.HOP, np.float32)
         self.speech_state = detector.new_state()
-        # Each block's beliefs, and whether it is speech and sound.
-        self.scored: deque[tuple[Floats, list[bool]]] = deque()
-        self._pool = Pool()
+        # Each block's beliefs and band powers, and whether it is speech and sound.
+        self.scored: deque[tuple[Floats, Floats, list[bool]]] = deque()
+        self._pools = [Pool(code) for code in layout.WORD_PLACES]  # the likelier format first
+        self._powers = deque([_NO_POWER] * RUN_UP_BLOCKS, HISTORY_BLOCKS + RUN_UP_BLOCKS)
+        self._was_speech = False  # the block before those unaligned
         self._hop = 0
         self._release()
 
@@ -47,7 +53,8 @@ class RippleScanner:
         self._support = Support(BLOCK_SECONDS)
 
     def step(self) -> Evidence:
-        beliefs, (is_speech, is_sound) = self.scored.popleft()
+        beliefs, powers, (is_speech, is_sound) = self.scored.popleft()
+        self._powers.append(powers.copy())
         speech, sound = BLOCK_SECONDS * is_speech, BLOCK_SECONDS * is_sound
         score = tracker.search(self._banks, self._hop, beliefs, _pause_chance(is_sound))
         self._hop += tracker.BLOCK_HOPS
@@ -58,40 +65,44 @@ class RippleScanner:
             return Evidence(speech, score, sound=sound)
         if self._fresh_blocks < self._interval:
             return Evidence(speech, score, sound=sound, patience=self._patience())
-        return self._align(speech, sound, score)
+        return self._align(speech, sound, score, LAG_BLOCKS)
 
     def finish(self) -> Evidence:
         if not self._locked:
             return Evidence(0.0, 0.0)
         self._unread_seconds = math.inf
-        return self._align(0.0, 0.0, tracker.THRESHOLD)
+        return self._align(0.0, 0.0, tracker.THRESHOLD, 0)
 
     def forget(self, read: Read | None) -> None:
         if read is None:
-            self._pool.end_piece()
+            for pool in self._pools:
+                pool.end_piece()
             self._release()
         else:
-            self._pool.forget(read)
+            for pool in self._pools:
+                pool.forget(read)
+            self._pools.sort(key=lambda pool: pool.code is not read.code)
             self._spent_blocks = len(self._unaligned)
             self._interval = RELAXED
 
-    def _align(self, speech: float, sound: float, score: float) -> Evidence:
+    def _align(self, speech: float, sound: float, score: float, lag: int) -> Evidence:
         blocks = len(self._unaligned)
-        final = max(0, blocks - LAG_BLOCKS)
+        final = max(0, blocks - lag)
         each_beliefs, is_speech, is_sound = zip(*self._unaligned, strict=True)
         beliefs = np.concatenate(each_beliefs)
         pauses = np.array([_pause_chance(flag) for flag in is_sound], np.float32)
-        bits = np.zeros((blocks, WORD_BITS), np.float32)
-        marked = tracker.align(self._checkpoint, beliefs, pauses, final, bits)
-        bits[: self._spent_blocks] = 0
-        soft = 2 * np.arctanh(np.clip(bits, -0.995, 0.995))
+        marked, placed = tracker.align(self._checkpoint, beliefs, pauses, final)
+        starts = np.searchsorted(placed["block"], np.arange(blocks + 1)).tolist()
+        stretch = self._stretch(placed[: starts[final]], final) if final else None
 
-        for block in range(final):
-            self._unaligned.popleft()
-            if block >= self._spent_blocks and marked[block] > 0.1:
-                self._pool.add(soft[block], marked[block] * BLOCK_SECONDS)
-            if marked[block] < 0.5:
-                self._pool.end_piece()
+        for block, share in enumerate(marked[:final].tolist()):
+            self._was_speech = self._unaligned.popleft()[1]
+            for pool in self._pools:
+                if block >= self._spent_blocks and share > 0.1:
+                    pool.add(placed[starts[block] : starts[block + 1]], share * BLOCK_SECONDS)
+                if share < 0.5:
+                    pool.end_piece()
+        recent = placed[starts[min(blocks, max(final, self._spent_blocks))] :]
         self._spent_blocks = max(0, self._spent_blocks - final)
 
         fresh, self._fresh_blocks = min(blocks, self._fresh_blocks), 0
@@ -103,9 +114,9 @@ class RippleScanner:
         self._unread_seconds += float(marked[blocks - fresh :].sum()) * BLOCK_SECONDS
         reads = []
         # Decoding is worth its cost only when the sum has grown by some part of itself.
-        if self._unread_seconds > 0.05 * self._pool.seconds + 0.02:
+        if self._unread_seconds > 0.05 * self._pools[0].seconds + 0.02:
             self._unread_seconds = 0.0
-            reads = self._pool.reads(soft[final:].sum(0))
+            reads = [read for pool in self._pools for read in pool.reads(recent)]
         return Evidence(
             speech,
             score,
@@ -115,7 +126,17 @@ class RippleScanner:
             age=(blocks + 1 - int(np.argmax(marked > 0.5))) * BLOCK_SECONDS,
             patience=self._patience(),
             reads=reads,
+            placed=stretch,
         )
+
+    def _stretch(self, placed: NDArray[Any], blocks: int) -> Stretch:
+        """The oldest `blocks` of those unaligned."""
+        unaligned = len(self._unaligned)
+        first = len(self._powers) - unaligned - RUN_UP_BLOCKS
+        powers = np.concatenate(list(islice(self._powers, first, first + RUN_UP_BLOCKS + blocks)))
+        # A block's chips were sent about a block earlier, so they go with that one's speech.
+        speech = [self._was_speech, *(flags[1] for flags in islice(self._unaligned, blocks - 1))]
+        return stretch_of((unaligned + 1) * BLOCK_SECONDS, speech, placed, powers)
 
     def _patience(self) -> float:
         unjudged = (RELAXED + DOUBTFUL_BLOCKS) * BLOCK_SECONDS

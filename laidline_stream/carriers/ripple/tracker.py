@@ -49,8 +49,15 @@ THRESHOLD = math.log(_PATHS_PER_HOUR / 1e-3)
 _PILOTS = np.zeros((layout.CHIPS, FRAMES), np.float32)
 for _slots in layout.PILOT_SLOTS.T:
     _PILOTS[_slots, np.arange(FRAMES)] = TRUST * layout.SIGNS[np.arange(FRAMES), _slots]
-_DATA_SLOTS, _DATA_BITS = layout.DATA_SLOTS, layout.DATA_BITS
-_DATA_SIGNS = np.take_along_axis(layout.SIGNS, layout.DATA_SLOTS, 1)
+_SLOTS = np.hstack([layout.PILOT_SLOTS, layout.DATA_SLOTS])
+_SIGNS = np.take_along_axis(layout.SIGNS, _SLOTS, 1)
+
+# A frame of the pattern, as heard in one block. Its chips are beliefs over their public signs,
+# the pilots first, times the chance that it was heard there at all.
+PLACED = np.dtype(
+    [("block", "i4"), ("hop", "i4"), ("frame", "i4"), ("chance", "f4"), ("chips", "f4", 4)]
+)
+_MOST_PLACED = 6  # for each hop, on average
 
 
 def false_alarms_per_hour(score: float) -> float:
@@ -152,12 +159,12 @@ def _forward(
 
 @kernel
 def align(
-    checkpoint: Doubles, beliefs: Floats, pauses: Floats, commit_blocks: int, bits: Floats
-) -> Floats:
+    checkpoint: Doubles, beliefs: Floats, pauses: Floats, commit_blocks: int
+) -> tuple[Floats, NDArray[Any]]:
     """Forward-backward over some blocks, from `checkpoint`, which moves on by `commit_blocks`.
 
-    Adds each block's expected codeword bits (-1..1) to its row of `bits`, and returns the share
-    of each block that is marked. Doubles need no rescaling over up to 10 s.
+    Returns the share of each block that is marked, and the PLACED frames in the order of time.
+    Doubles need no rescaling over up to 10 s.
     """
     hops = len(beliefs)
     factors = np.empty((hops, FRAMES), np.float32)
@@ -166,6 +173,8 @@ def align(
     rows, total = _forward(checkpoint, factors, pauses, commit_blocks * BLOCK_HOPS)
 
     marked = np.zeros(len(pauses), np.float32)
+    placed = np.zeros(_MOST_PLACED * hops, PLACED)  # filled from the end
+    first, row_of = len(placed), np.full(FRAMES, -1)
     ahead = np.ones((PAST + 1, FRAMES + PAD))  # the weight to come, from hearing frame k at a hop
     waiting, after, unmarked = np.ones(FRAMES), np.empty(FRAMES), 1.0
     for hop in range(hops - 1, -1, -1):
@@ -191,7 +200,15 @@ def align(
             chance = before[k + PAD] * after[k] * scale
             if chance > 0.01:
                 marked[block] += chance * layout.PHASES / BLOCK_HOPS
-                for j in range(_DATA_BITS.shape[1]):
-                    belief = beliefs[hop, _DATA_SLOTS[k, j]] * _DATA_SIGNS[k, j]
-                    bits[block, _DATA_BITS[k, j]] += chance * belief
-    return marked
+                if row_of[k] < 0 or placed[row_of[k]].block != block:
+                    if not first:
+                        continue
+                    first -= 1
+                    row_of[k], placed[first].block, placed[first].frame = first, block, k
+                one = placed[row_of[k]]
+                if chance > one.chance:
+                    one.hop = hop
+                one.chance += chance
+                for j in range(layout.CHIPS):
+                    one.chips[j] += chance * beliefs[hop, _SLOTS[k, j]] * _SIGNS[k, j]
+    return marked, placed[first:]

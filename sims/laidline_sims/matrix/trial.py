@@ -21,12 +21,13 @@ from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.base import Carrier
 from laidline_stream.marking.marker import Marker
 from laidline_stream.payload import MAX_ID
-from laidline_stream.payload.code import encode
 from laidline_stream.payload.decode import SoftWord
 from laidline_stream.payload.keys import Key, Keyring
+from laidline_stream.payload.trellis import TRELLIS
 from laidline_stream.payload.verifier import Verifier
 
 _MOST_LEAD_SECONDS = 8  # marked audio before the cut: up to a whole cycle of either carrier
+_NOW = 1.8e9  # marks are dated, and a trial must be the same audio each time
 _FRAME = RATE // 50
 
 
@@ -94,7 +95,7 @@ def mark(trial: Trial) -> Marked:
     lead = min(start, int(rng.integers(_MOST_LEAD_SECONDS * RATE)))
     file = Path(setup.places.corpus, trial.clip.name)
     audio = read_excerpt(file, (start - lead) / RATE, (lead + length) / RATE)
-    marker = Marker(setup.key(), id, RATE, carrier=setup.load_carrier())
+    marker = Marker(setup.key(), id, RATE, carrier=setup.load_carrier(), clock=lambda: _NOW)
     marked = np.concatenate([marker.feed(audio), np.asarray(marker.flush())])
     frames = (np.arange(0, len(audio), _FRAME) - lead) / RATE
     return Marked(id, start / RATE, Signal(audio[lead:], RATE), Signal(marked[lead:], RATE, frames))
@@ -144,7 +145,7 @@ def _outcome(setup: Setup, marked: Marked, heard: Signal) -> Record:
         soft = _aligned_word(setup, marked, heard)
         finding = Verifier(Keyring([key])).judge(soft, 0.0)
         outcome["oracle"] = finding is not None and finding.id == marked.id
-        outcome["oracle_nats"] = round(soft.evidence(encode(key.seal(marked.id))), 1)
+        outcome["oracle_nats"] = round(soft.evidence(soft.code.encode(key.seal(marked.id))), 1)
     return outcome
 
 
@@ -160,7 +161,7 @@ def _aligned_word(setup: Setup, marked: Marked, heard: Signal) -> SoftWord:
     if setup.carrier == "ripple":
         from laidline_stream.carriers.ripple import oracle as ripple
 
-        return SoftWord(ripple.aligned_soft_bits(audio, starts, setup.weights))
+        return SoftWord(ripple.aligned_soft_bits(audio, starts, setup.weights), TRELLIS)
     from laidline_stream.carriers.audioseal import oracle as audioseal
 
     return SoftWord(audioseal.aligned_soft_bits(cast(Any, carrier), audio, starts))

@@ -1,0 +1,252 @@
+"""Decides which speech one payload's mark was made for.
+
+Speech is verified only up to a new peak of the running score, so no good stretch vouches for
+what comes after it. A fall from the peak ends the span, and the next must earn its own start.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laidline_stream.base.arrays import Floats
+from laidline_stream.carriers.base import Claim
+from laidline_stream.carriers.ripple import binding, layout, scoring
+from laidline_stream.carriers.ripple.dating import Dater, Dating, well_placed
+from laidline_stream.carriers.ripple.heard import (
+    BLOCK_SECONDS,
+    BLOCKS,
+    FRAMES,
+    Measurer,
+    Stretch,
+    Table,
+)
+from laidline_stream.payload.keys import Key
+
+START_NATS, FALL_NATS = 6.0, 5.0
+# After speech that did not fit its mark, a start needs this share of that evidence too.
+DEBT_SHARE, MOST_DEBT = 0.3, 8.0
+EDGE_NATS, EDGE_BLOCKS = 2.5, 15  # at a stream's ends, speech may cost this much and be covered
+# Chips are counted by their power: a clean line brings about 17 a second.
+COPIED_CHIPS, COPIED_NATS = 65, -6.0
+COPIED_STRENGTH = 0.4  # under talk-over or noise, a genuine mark may fit as badly as a copy
+CLEAR = 0.52  # strength
+
+_MOST_BLOCKS = 300  # waiting for a decision
+_FIRST_SEARCH_CHIPS, _SEARCH_CHIPS, _FOUND_NATS = 20, 50, 3.0
+_UNMARKED_BLOCKS = 10  # of speech in a row on a clear line
+
+
+class RippleBinder:
+    def __init__(self, key: Key, id: int, clock: Callable[[], float]) -> None:
+        bound = binding.Binding(key, id)
+        self._measurer, self._dater = Measurer(key.seal(id), bound), Dater(bound, clock)
+        self._blocks, self._frames = np.zeros(0, BLOCKS), np.zeros(0, FRAMES)  # undecided
+        self._first_block = 0
+        self._pad: tuple[int, int] | None = None  # the salt and step last found
+        self._anchor = self._frames  # the last frame verified, if it was under that pad
+        self._reached: dict[int, int] = {}  # by salt, the last position verified
+        self._strength = 0.0  # the mean, over marked speech
+        self._marked_blocks = 0
+        self._chips = self._searched_at = self._copy_checked_at = 0.0
+        self._hole: list[float] = []
+        self._scored: tuple[Floats, NDArray[np.int64], Table, Dating] | None = None
+        self._out_of_order = self._ever_verified = False
+        self.is_weighing = False
+
+    @property
+    def doubt(self) -> str:
+        if self._out_of_order:
+            return "some of the marked speech is repeated or out of order"
+        if self._strength < CLEAR:
+            return "the line is too weak to bind the mark to all of its words"
+        if self._ever_verified or self._chips > COPIED_CHIPS:
+            return "the mark could not be bound to all of the speech"
+        return "the speech is too short to bind the mark to its words"
+
+    def hear(self, placed: Stretch, t: float) -> list[Claim]:
+        blocks, frames = self._measurer.measure(placed, t, self._first_block + len(self._blocks))
+        claims = list(self._follow_line(blocks))
+        if not len(frames) and not blocks["speech"].any():  # a hold must not push anything out
+            return claims
+        self._blocks = np.concatenate((self._blocks, blocks))
+        self._frames = np.concatenate((self._frames, frames))
+        self._drop(len(self._blocks) - _MOST_BLOCKS)
+        self._chips += float(_power(frames).sum())
+        if len(frames) or self.is_weighing:
+            claims += self._verify()
+        if len(frames) and not self.is_weighing:
+            claims += self._search() or self._copied()
+        return claims
+
+    def finish(self) -> list[Claim]:
+        claims = [] if self.is_weighing else self._search(last=True) or self._copied(last=True)
+        short = np.count_nonzero(self._blocks["speech"]) <= 2 * EDGE_BLOCKS
+        if self.is_weighing and short and self._score():
+            assert self._scored
+            if count := _affordable(self._scored[0]):
+                claims += self._commit(0, count)
+        return claims
+
+    def _follow_line(self, blocks: Table) -> Iterator[Claim]:
+        """Learns the line's strength. On a clear one, speech that lacks the mark shows at once."""
+        for end, speech, marked, strength in blocks.tolist():
+            if speech and marked:
+                self._marked_blocks += 1
+                self._strength += (strength - self._strength) / min(self._marked_blocks, 50)
+                self._hole = []
+            elif speech:
+                self._hole = [*self._hole[1 - _UNMARKED_BLOCKS :], end]
+                if len(self._hole) == _UNMARKED_BLOCKS and self._strength > CLEAR:
+                    yield Claim("unmarked", self._hole[0] - BLOCK_SECONDS, end)
+
+    def _drop(self, count: int) -> None:
+        if count > 0:
+            self._blocks, self._first_block = self._blocks[count:], self._first_block + count
+            self._frames = self._frames[np.searchsorted(self._frames["block"], self._first_block) :]
+
+    def _score(self) -> bool:
+        """Score the undecided blocks under the pad last found."""
+        frames = well_placed(np.concatenate((self._anchor, self._frames)))
+        if not (self._pad and len(frames) and len(self._blocks)):
+            return False
+        salt, step = self._pad
+        dating = self._dater.near(frames, salt, step, step if len(self._anchor) else None)
+        positions = dating.steps * layout.PATTERN_FRAMES + frames["frame"]
+        pads, reached = self._dater.pad_signs(frames, dating), self._reached.get(salt, 0)
+        scores, rows = scoring.block_scores(
+            *(self._blocks, self._first_block, frames, positions, pads),
+            *(reached, self._strength, scoring.TERMS),
+        )
+        repeated = int(np.count_nonzero(positions < reached))
+        self._out_of_order |= dating.nats > 20 and repeated > 1 / layout.FRAME_SECONDS
+        self._scored = scores, rows, frames, dating
+        return True
+
+    def _verify(self) -> list[Claim]:
+        claims: list[Claim] = []
+        while self._score():
+            assert self._scored
+            scores = self._scored[0]
+            first, peak, fell = _rise(scores.tolist(), self.is_weighing)
+            if not self.is_weighing and peak:
+                first -= _affordable(scores[:first][::-1]) * (not self._ever_verified)
+            if peak:
+                claims += self._commit(first, peak)
+            elif not self.is_weighing:
+                break
+            waited = np.count_nonzero(self._blocks["speech"] & self._blocks["marked"])
+            # A weak line needs longer to reach its next peak.
+            if not fell and waited * BLOCK_SECONDS < min(12, 2 / (self._strength**2 + 1e-3)):
+                break
+            self.is_weighing = False
+        return claims
+
+    def _commit(self, first: int, end: int) -> list[Claim]:
+        """Verify these blocks, but for any long hole in the mark."""
+        assert self._scored
+        _, rows, frames, dating = self._scored
+        claims: list[Claim] = []
+        hole, last = 0, -1
+        start: float | None = None  # of short holes that wait for a block to go with
+        for (time, speech, *_), row in zip(
+            self._blocks[first:end].tolist(), rows[first:end].tolist(), strict=True
+        ):
+            start = time - BLOCK_SECONDS if start is None else start
+            if row < 0:
+                hole += speech
+                continue
+            whole = hole < scoring.HOLE_BLOCKS + 8 * (CLEAR - min(self._strength, CLEAR))
+            start = start if whole else time - BLOCK_SECONDS
+            position = int(dating.steps[row]) * layout.PATTERN_FRAMES + int(frames[row]["frame"])
+            offset = position * layout.FRAME_SECONDS - float(frames[row]["time"])
+            if claims and whole and abs(claims[-1].spoken_at - claims[-1].start - offset) < 1:
+                claims[-1] = claims[-1]._replace(
+                    end=time, seconds=claims[-1].seconds + BLOCK_SECONDS
+                )
+            else:
+                resumes = self.is_weighing or bool(claims)
+                claims.append(
+                    Claim("verified", start, time, start + offset, resumes, BLOCK_SECONDS)
+                )
+            hole, last, start = 0, row, time
+            self._reached[dating.salt] = max(position * speech, self._reached.get(dating.salt, 0))
+        if last >= 0:
+            self._pad = dating.salt, int(dating.steps[last])
+            self._anchor = frames[last : last + 1].copy()
+            self._anchor["nats"], self._anchor["weight"] = np.inf, 0
+        if claims and start is not None and hole < scoring.HOLE_BLOCKS:
+            claims[-1] = claims[-1]._replace(end=float(self._blocks[end - 1]["end"]))
+        self._drop(end)
+        self.is_weighing = self._ever_verified = True
+        return claims
+
+    def _search(self, last: bool = False) -> list[Claim]:
+        """Look for another pad. The work is bounded by how fast chips come."""
+        frames = well_placed(self._frames)
+        power = np.cumsum(_power(frames)[::-1])
+        if not len(power) or power[-1] < _FIRST_SEARCH_CHIPS:
+            return []
+        if not last and self._chips - self._searched_at < min(power[-1] / 8, _FIRST_SEARCH_CHIPS):
+            return []
+        self._searched_at = self._chips
+        recent = frames[-int(np.searchsorted(power, _SEARCH_CHIPS)) - 1 :]
+        if self._pad and self._dater.near(recent, *self._pad, None).nats > _FOUND_NATS:
+            return []
+        found = self._dater.anywhere(recent, [frames, recent])
+        if found.nats < _FOUND_NATS:
+            return []
+        self._pad, self._anchor = (found.salt, int(found.steps[0])), self._anchor[:0]
+        return self._verify()
+
+    def _copied(self, last: bool = False) -> list[Claim]:
+        """Only if the line is clear, the era is certain, and no pad in it fits the speech."""
+        if not last and self._chips - self._copy_checked_at < COPIED_CHIPS / 10:
+            return []
+        blocks, frames = self._blocks, well_placed(self._frames)
+        # A chip's features reach back three blocks, and another voice there would spoil them.
+        unclear = np.convolve(blocks["speech"] & ~blocks["marked"], np.ones(4))
+        speech = np.convolve(blocks["speech"], np.ones(4))
+        strength = np.convolve(blocks["strength"] * blocks["speech"], np.ones(4))
+        clear = (unclear == 0) & (strength > COPIED_STRENGTH * speech)
+        chips = frames[clear[frames["block"] - self._first_block]] if len(frames) else frames
+        power = np.cumsum(_power(chips)[::-1])
+        if not len(power) or power[-1] < COPIED_CHIPS:
+            return []
+        self._copy_checked_at = self._chips
+        chips = chips[-int(np.searchsorted(power, 1.5 * COPIED_CHIPS)) - 1 :]
+        among = blocks[chips[0]["block"] - self._first_block :]
+        heard = among["strength"][among["speech"]]
+        if heard.sum() < CLEAR * len(heard):  # as when two voices take turns on top
+            return []
+        found = self._dater.surely(chips, frames[frames["block"] >= chips[0]["block"]])
+        if found is None or found.nats > COPIED_NATS:
+            return []
+        ends = blocks["end"][chips["block"][[0, -1]] - self._first_block]
+        return [Claim("copied", float(ends[0]) - BLOCK_SECONDS, float(ends[1]))]
+
+
+def _power(frames: Table) -> Floats:
+    power: Floats = frames["weight"] * np.square(frames["belief"])
+    return power
+
+
+def _rise(scores: list[float], started: bool) -> tuple[int, int, bool]:
+    """Where the first good span starts, where it peaks (0 if none), and whether it then fell."""
+    first = peak = 0
+    total = best = debt = 0.0
+    for n, score in enumerate(scores, 1):
+        total += score
+        if not started and total <= 0:
+            first, total, debt = n, 0.0, min(MOST_DEBT, debt - DEBT_SHARE * total)
+        elif total > best and (started or total >= START_NATS + debt):
+            started, peak, best = True, n, total
+        elif started and total < best - FALL_NATS:
+            return first, peak, True
+    return first, peak, False
+
+
+def _affordable(scores: Floats) -> int:
+    """How many of these blocks, at a span's edge, say nothing much against it."""
+    poor = np.flatnonzero(np.cumsum(scores[:EDGE_BLOCKS]) < -EDGE_NATS)
+    return 0 if poor.size else min(len(scores), EDGE_BLOCKS)

@@ -1,0 +1,189 @@
+"""Finds which pad a stretch of frames was made with, and so when it was spoken."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.base.jit import kernel
+from laidline_stream.carriers.ripple import binding, layout
+from laidline_stream.carriers.ripple.binding import ERA_BITS, ERA_STEPS, SALTS, STEP_SECONDS
+from laidline_stream.carriers.ripple.heard import Table
+from laidline_stream.payload.decode import SoftWord
+from laidline_stream.payload.ordered import likeliest_message
+
+type Numbers = NDArray[np.int64]
+
+_FRAMES = layout.PATTERN_FRAMES
+_LEAST_RUN_NATS = 5.0  # a shorter run may be placed wrongly
+# What each guess costs, in nats: of the era, and of the step after a break in the pattern.
+_RECENT_ERA, _ANY_ERA = 1.5, ERA_BITS * np.log(2)
+_SAME_STEP, _NEXT_STEP, _ANY_STEP, _ANY_STEP_UNBROKEN = 0.3, 2.0, 7.0, 14.0
+_SURE_NATS, _SURE_SHARE = 6.0, 0.45  # of a stamp, over its guess and of its ceiling
+_SEARCH_NATS = np.log(SALTS * ERA_STEPS)
+
+# Frames heard in one go, within one step. `broken`: the pattern paused or jumped before it.
+RUNS = np.dtype([("first", "i8"), ("wraps", "i8"), ("broken", "?"), ("steps_later", "i8")])
+
+
+class Dating(NamedTuple):
+    salt: int
+    steps: Numbers  # of each frame
+    nats: float  # for genuine speech against random chips, less the cost of its guesses
+
+
+@kernel
+def runs_of(frames: Table) -> tuple[Table, NDArray[np.int64]]:
+    """RUNS, and each frame's number among them."""
+    runs, run_of, count = np.zeros(len(frames), RUNS), np.empty(len(frames), np.int64), 0
+    for n in range(len(frames)):
+        now, before = frames[n], frames[max(n - 1, 0)]
+        moved = (now.frame - before.frame + _FRAMES // 2) % _FRAMES - _FRAMES // 2
+        passed = (now.time - before.time) / layout.FRAME_SECONDS
+        wraps = (before.frame + moved) // _FRAMES
+        broken = abs(moved - passed) > 3 + 0.15 * passed
+        if n == 0 or wraps or broken:
+            run = runs[count]
+            run.first, run.wraps, run.broken = n, wraps, broken
+            run.steps_later = int(passed / _FRAMES + 0.5)
+            count += 1
+        run_of[n] = count - 1
+    return runs[:count], run_of
+
+
+def well_placed(frames: Table) -> Table:
+    """Without those in runs too short to be sure of."""
+    runs, run_of = runs_of(frames)
+    if not runs["broken"].any():
+        return frames
+    unbroken = np.cumsum(runs["broken"])[run_of]
+    kept: Table = frames[np.bincount(unbroken, frames["nats"])[unbroken] > _LEAST_RUN_NATS]
+    return kept
+
+
+class Dater:
+    def __init__(self, bound: binding.Binding, clock: Callable[[], float]) -> None:
+        self._binding = bound
+        self._clock = clock
+        self._pads = lru_cache(maxsize=16)(bound.pads)
+
+    def near(self, frames: Table, salt: int, step: int, first_step: int | None) -> Dating:
+        """With the salt known, and the step about known. `first_step` is that of `frames[0]`."""
+        runs, _ = runs_of(frames)
+        # Steps keep up with the clock, and lag it by the pauses that are not long enough to leap.
+        later = (frames["time"][runs["first"]] - frames["time"][0]) / STEP_SECONDS
+        steps = {step + int(n) + slack for n in later for slack in range(-1, 3)}
+        steps |= {*range(step - 3 * (first_step is None), step + 2 + len(runs).bit_length())}
+        return self._best(frames, steps, range(salt, salt + 1), first_step)
+
+    def anywhere(self, frames: Table, stamped: Iterable[Table]) -> Dating:
+        """The stamp names the era, so the work is the same for a recording of any age.
+
+        Each of `stamped` offers an era, in case one ends among the frames.
+        """
+        found = []
+        for era in {self._era(frames)[0] for frames in stamped}:
+            found.append(self._in_era(frames, era))
+        return max(found, key=lambda dating: dating.nats)
+
+    def surely(self, frames: Table, stamped: Table) -> Dating | None:
+        """As `anywhere`, but only if the stamp leaves no doubt that the true pad was tried."""
+        era, is_sure = self._era(stamped)
+        return self._in_era(frames, era) if is_sure else None
+
+    def pad_signs(self, frames: Table, dating: Dating) -> Floats:
+        """±1 for each frame's binding chip."""
+        chips, signs = binding.CHIP_OF[frames["frame"]], np.empty(len(frames), np.float32)
+        for step in set(dating.steps.tolist()):
+            rows = dating.steps == step
+            signs[rows] = 1 - 2.0 * binding.pad_bits(self._pads(step), chips[rows], dating.salt)
+        return signs
+
+    def _in_era(self, frames: Table, era: int) -> Dating:
+        steps = range(era * ERA_STEPS - 3, (era + 1) * ERA_STEPS + 3)
+        dating = self._best(frames, steps, range(SALTS), None)
+        return dating._replace(nats=dating.nats - _SEARCH_NATS)
+
+    def _era(self, frames: Table) -> tuple[int, bool]:
+        """The likeliest, and whether it is beyond doubt."""
+        chips, code = binding.STAMP_CHIP_OF[frames["frame"]], self._binding.stamp
+        ratios = 2 * np.arctanh(0.995 * frames["belief"][chips >= 0])
+        soft = np.bincount(chips[chips >= 0], ratios, binding.STAMP_CHIPS).astype(np.float32)
+        costs, target = np.abs(soft), (soft > 0) ^ code.mask
+        decoded = likeliest_message(code.generator, target, costs, np.argsort(-costs), None)
+        now = int(self._clock() / STEP_SECONDS) // ERA_STEPS % 2**ERA_BITS
+        guesses = {decoded: _ANY_ERA, now: _RECENT_ERA, max(now - 1, 0): _RECENT_ERA}
+        word = SoftWord(soft, code)
+        nats = {era: word.evidence(code.encode(era)) for era in guesses}
+        era = max(guesses, key=lambda era: nats[era] - guesses[era])
+        return era, nats[era] > max(guesses[era] + _SURE_NATS, _SURE_SHARE * word.ceiling)
+
+    def _best(
+        self, frames: Table, candidates: Iterable[int], salts: range, first_step: int | None
+    ) -> Dating:
+        steps = np.array(sorted(candidates))
+        pads = np.array(
+            [*map(self._pads if len(salts) == 1 else self._binding.pads, steps.tolist())]
+        )
+        runs, run_of = runs_of(frames)
+        bets = 0.9 * frames["belief"] * frames["weight"] * np.tanh(1.5 * frames["leaning"])
+        chips = binding.CHIP_OF[frames["frame"]]
+        nats = _run_nats(bets, chips, run_of, len(runs), pads, salts.start, len(salts))
+        if first_step is not None:
+            nats[0, steps != first_step] -= _ANY_STEP_UNBROKEN
+        salt, path, total = _likeliest_steps(nats, runs, steps)
+        return Dating(salts[salt], steps[path][run_of], total)
+
+
+@kernel
+def _run_nats(
+    bets: Floats, chips: Numbers, run_of: Numbers, runs: int, pads: Bits, salt: int, salts: int
+) -> Floats:
+    """The evidence of each run, for each step and each salt from `salt` on."""
+    nats = np.zeros((runs, len(pads), salts), np.float32)
+    for n in range(len(bets)):
+        if bets[n] != 0:
+            straight, turned = np.float32(np.log1p(bets[n])), np.float32(np.log1p(-bets[n]))
+            for step in range(len(pads)):
+                pad, row = pads[step, chips[n]], nats[run_of[n], step]
+                for i in range(salts):
+                    row[i] += turned if pad[(salt + i) >> 3] >> ((salt + i) & 7) & 1 else straight
+    return nats
+
+
+@kernel
+def _likeliest_steps(nats: Floats, runs: Table, steps: Numbers) -> tuple[int, Numbers, float]:
+    """Viterbi's search, in place. Steps advance with the pattern, and may leap at a pause."""
+    count, choices, salts = nats.shape
+    came_from = np.zeros(nats.shape, np.int16)
+    best, best_at = np.empty(salts, np.float32), np.empty(salts, np.int16)
+    for n in range(1, count):
+        run, before = runs[n], nats[n - 1]
+        best[:] = -1e9
+        for old in range(choices):
+            for salt in range(salts):
+                if before[old, salt] > best[salt]:
+                    best[salt], best_at[salt] = before[old, salt], old
+        for new in range(choices):
+            totals = best - np.float32(_ANY_STEP if run.broken else _ANY_STEP_UNBROKEN)
+            came_from[n, new] = best_at
+            for old in range(choices):
+                leap = steps[new] - steps[old] - run.wraps
+                if leap == 0:
+                    cost = _SAME_STEP * run.broken
+                elif run.broken and leap > 0 and abs(leap - run.steps_later) <= 1:
+                    cost = _NEXT_STEP
+                else:
+                    continue
+                for salt in range(salts):
+                    if before[old, salt] - cost > totals[salt]:
+                        totals[salt], came_from[n, new, salt] = before[old, salt] - cost, old
+            nats[n, new] += totals
+    end = nats[count - 1].argmax()
+    path, salt = np.full(count, end // salts), end % salts
+    for n in range(count - 1, 0, -1):
+        path[n - 1] = came_from[n, path[n], salt]
+    return salt, path, float(nats[count - 1, path[-1], salt])

@@ -1,0 +1,30 @@
+"""What all the streams of one reader have in common."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from laidline_stream.base.errors import LaidlineError
+from laidline_stream.carriers.base import Carrier
+from laidline_stream.payload.keys import Keyring
+
+LIVE_MAX_AGE = 300.0  # the default on live network calls
+
+
+@dataclass(frozen=True, slots=True)
+class ReaderSettings:
+    carriers: Sequence[Carrier[Any]]
+    keyring: Keyring
+    max_age: float | None = None  # seconds; speech that is older is `replayed`
+    clock: Callable[[], float] = time.time
+
+    def __post_init__(self) -> None:
+        checked_max_age(self.max_age)
+
+
+def checked_max_age(seconds: float | None) -> float | None:
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise LaidlineError(f"max_age is a number of seconds over 0, or None; got {seconds!r}")
+    return seconds
