@@ -95,9 +95,11 @@ async def _audio_or_capture(audio: StdinSource, args: argparse.Namespace) -> Sou
 
 async def _listen(args: argparse.Namespace, options: dict[str, Any]) -> None:
     from laidline_stream.live.pipeline import Pipeline
+    from laidline_stream.sources.listen import default_max_age
     from laidline_stream.sources.stdin import StdinSource
 
     source, where = await _open(args)  # before the models load, so that a busy port fails at once
+    options.setdefault("max_age", default_max_age(source))
 
     async def feed() -> None:
         print(f"listening on {printable(where)}", file=sys.stderr, flush=True)

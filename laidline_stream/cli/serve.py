@@ -19,10 +19,9 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.cli.ledger_options import add_db_option
 from laidline_stream.cli.listen import print_events
 from laidline_stream.cli.main import report, say
-from laidline_stream.cli.options import add_reading_options, reading_options
+from laidline_stream.cli.options import add_reading_options, load_keys, reading_options
 from laidline_stream.cli.output import SteadyPrinter, drop_unwritten
 from laidline_stream.cli.rtp_options import add_allow_option, add_rtp_options, rtp_options
-from laidline_stream.payload.keys import Key
 
 if TYPE_CHECKING:
     from laidline_stream.server.server import Server
@@ -40,7 +39,6 @@ _SECRETS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_reading_options(parser)
-    parser.add_argument("--key-dir", type=Path, metavar="DIR", help="also hold each *.key in DIR")
 
     add = parser.add_argument_group(
         f"listeners (with none named, HTTP on {_DEFAULT_HTTP})"
@@ -150,11 +148,6 @@ def _settings(args: argparse.Namespace) -> Settings:
     )
 
 
-def _load_keys(args: argparse.Namespace) -> list[Key]:
-    found = sorted(p for p in args.key_dir.iterdir() if p.suffix == ".key") if args.key_dir else []
-    return [Key.load(path) for path in (*args.key, *found)]
-
-
 def _reload(server: Server) -> None:
     try:
         server.reload_keys()
@@ -189,7 +182,7 @@ async def _serve(args: argparse.Namespace) -> None:
 
     options = reading_options(args)
     del options["keys"]
-    server = Server(_settings(args), lambda: _load_keys(args), **options)
+    server = Server(_settings(args), lambda: load_keys(args), **options)
     printer = SteadyPrinter(args.json, server.hub.metrics.unsent.inc)
     with server.hub.feed.subscribe(_UNPRINTED_EVENTS) as events:
         printing = asyncio.create_task(print_events(events, printer))

@@ -160,13 +160,14 @@ class RtpMarker:
         carrier: CarrierChoice = None,
         weights: Weights = None,
         device: str = "auto",
+        strength: float = 1.0,
     ) -> None:
         key.seal(id)  # a bad id fails here, not at the first packet
         self.carrier = Models(carrier, weights, device).for_marking()
         self.delay = DELAY_SECONDS[self.carrier.name]
         self.counts = counts or RelayCounts()
         self._terms = (options or RtpOptions()).terms()
-        self._new_marker = partial(Marker, key, id, carrier=self.carrier)
+        self._new_marker = partial(Marker, key, id, carrier=self.carrier, strength=strength)
         self._senders: dict[int, _Sender] = {}
         self._queue: deque[_Waiting] = deque()
         self._warned = False

@@ -97,6 +97,7 @@ class RtpRelay:
         carrier: CarrierChoice = None,
         weights: Weights = None,
         device: str = "auto",
+        strength: float = 1.0,
     ) -> None:
         if max_calls < 1:
             raise LaidlineError(f"the limit on calls must be over 0, got {max_calls}")
@@ -112,6 +113,7 @@ class RtpRelay:
             carrier=carrier,
             weights=weights,
             device=device,
+            strength=strength,
         )
         self._listen, self._to = listen, to
         self._allow = AllowList(allow)

@@ -14,6 +14,7 @@ from laidline_stream.live.pipeline import Pipeline
 from laidline_stream.live.workers import ScoringProcesses
 from laidline_stream.payload.keys import Key
 from laidline_stream.reading.inlet import Inlet
+from laidline_stream.reading.settings import LIVE_MAX_AGE
 from laidline_stream.server.board import Board, CallRecord
 from laidline_stream.server.calls import Call, on_fault
 from laidline_stream.server.connections import SHORTAGE, Connections, descriptors_are_short
@@ -35,6 +36,8 @@ class Hub:
     ) -> None:
         self.workers = ScoringProcesses(settings.workers)
         scoring = self.workers if settings.workers else None
+        self.upload_max_age = options.get("max_age")  # a recording is old by nature
+        options.setdefault("max_age", LIVE_MAX_AGE)
         self.pipeline = Pipeline(keys, scoring=scoring, **options)
         self.settings = settings
         self.ledger = Ledger(settings.db)

@@ -144,7 +144,8 @@ class Uploads:
     ) -> tuple[list[Event], str | None]:
         """The events, and the error that came after them if the file is damaged."""
         live = self._hub.streams
-        streams = StreamSet(live.keyring, carrier=live.carriers)
+        age, clock = self._hub.upload_max_age, live.scorer.settings.clock
+        streams = StreamSet(live.keyring, carrier=live.carriers, max_age=age, clock=clock)
 
         def progress(_: float) -> None:
             watch(max((inlet.findings.t for inlet in streams.inlets.values()), default=0))
