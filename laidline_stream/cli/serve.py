@@ -31,7 +31,11 @@ _DEFAULT_HTTP = "127.0.0.1:8080"
 _UNPRINTED_EVENTS = 100_000
 # Secrets come from files or the environment: a command line is public on its machine.
 _SECRETS = {
-    "token": ("LAIDLINE_TOKEN", "the token that HTTP clients must show"),
+    "token": ("LAIDLINE_TOKEN", "the token for every route but /mark"),
+    "send_token": ("LAIDLINE_SEND_TOKEN", "a token that only sends audio, for gateways"),
+    "read_token": ("LAIDLINE_READ_TOKEN", "a token that only reads results"),
+    "mark_token": ("LAIDLINE_MARK_TOKEN", "the token for /mark"),
+    "admin_token": ("LAIDLINE_ADMIN_TOKEN", "a token that only deletes, resends and reloads"),
     "twilio_token": ("LAIDLINE_TWILIO_TOKEN", "Twilio's auth token, to check its signature"),
     "webhook_secret": ("LAIDLINE_WEBHOOK_SECRET", "the secret that signs webhooks"),
 }
@@ -136,6 +140,10 @@ def _settings(args: argparse.Namespace) -> Settings:
         rtp_options=rtp_options(args),
         allow=tuple(args.allow),
         token=_secret(args, "token"),
+        send_token=_secret(args, "send_token"),
+        read_token=_secret(args, "read_token"),
+        mark_token=_secret(args, "mark_token"),
+        admin_token=_secret(args, "admin_token"),
         twilio_token=_secret(args, "twilio_token"),
         webhooks=tuple(args.webhook),
         webhook_secret=_secret(args, "webhook_secret"),

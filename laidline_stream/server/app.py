@@ -23,7 +23,6 @@ from laidline_stream.server.routes.uploads import Uploads
 from laidline_stream.server.routes.websockets import WebSockets
 from laidline_stream.server.webhooks import Webhook
 
-_OPEN_PATHS = (*page.FILES, "/health")
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -72,8 +71,7 @@ def build_app(
         if request.method == "OPTIONS" and request.path.startswith("/whip"):
             return web.Response(headers={"Accept-Post": "application/sdp"})
         try:
-            if request.path not in _OPEN_PATHS:
-                access.check(request)
+            access.check(request)
             with hub.connections.busy(request.transport):
                 response = await handler(request)
                 if _tells_of_events(request):
@@ -98,7 +96,7 @@ def build_app(
         response.headers.update(_HEADERS)
         response.headers["Laidline-Run"] = hub.ledger.run
         # Another origin's page may publish audio, but only where a token stands in its way.
-        if hub.settings.token and request.path.startswith("/whip"):
+        if hub.settings.has_token and request.path.startswith("/whip"):
             response.headers.update(_WHIP_CORS)
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)

@@ -109,7 +109,7 @@ class Server:
         http = await _numeric(settings.http)
         names = ("rtp", "audiosocket", "sip", "sip_tls")
         others: dict[str, Any] = {name: await _numeric(getattr(settings, name)) for name in names}
-        if http and not (is_loopback(http[0]) or settings.token or settings.twilio_token):
+        if http and not (is_loopback(http[0]) or settings.has_token or settings.twilio_token):
             raise LaidlineError(
                 f"{http[0]} is not a loopback address, so HTTP needs a token: "
                 "set LAIDLINE_TOKEN or give --token-file"

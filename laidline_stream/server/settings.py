@@ -28,6 +28,10 @@ class Settings:
     allow: tuple[str, ...] = ()
 
     token: str | None = field(default=None, repr=False)
+    send_token: str | None = field(default=None, repr=False)
+    read_token: str | None = field(default=None, repr=False)
+    mark_token: str | None = field(default=None, repr=False)
+    admin_token: str | None = field(default=None, repr=False)
     twilio_token: str | None = field(default=None, repr=False)
     webhooks: tuple[str, ...] = field(default=(), repr=False)
     webhook_secret: str | None = field(default=None, repr=False)
@@ -40,7 +44,17 @@ class Settings:
     max_upload_bytes: int = 256 << 20
     idle_seconds: float = 60.0
 
+    @property
+    def has_token(self) -> bool:
+        scoped = (self.send_token, self.read_token, self.mark_token, self.admin_token)
+        return bool(self.token or any(scoped))
+
     def __post_init__(self) -> None:
+        if self.mark_token and self.mark_token in (self.token, self.send_token):
+            raise LaidlineError(
+                "LAIDLINE_MARK_TOKEN must differ from the tokens that gateways hold, "
+                "since whoever has it can mark any words"
+            )
         if self.max_calls < 1 or self.max_upload_bytes < 1 or not self.idle_seconds > 0:
             raise LaidlineError("--max-calls, --max-upload and --idle must be over 0")
         if self.retention_days is not None and not 0 < self.retention_days < math.inf:
