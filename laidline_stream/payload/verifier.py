@@ -16,7 +16,9 @@ from laidline_stream.payload.keys import Key, Keyring
 BURST_CHECKS = 32
 CHECKS_PER_HOUR = 224
 
-MARGIN = 3.0  # nats over chance before a word is worth a check
+# Nats over chance before a word is worth a check. It rises by half a nat for each check spent, so
+# a weak line is read as early as the budget allows.
+MARGIN = -1.0
 SOLID = 63.0  # nats at which a word is believed without a tag
 MAX_TRIED_ISSUERS = 4  # with more, one decoding looks for any of them
 _REMEMBERED_CHECKS = 64

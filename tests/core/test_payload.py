@@ -10,7 +10,7 @@ from laidline_stream.payload import MAX_ID, MESSAGE_BITS
 from laidline_stream.payload.code import BCH, BCH_POLYNOMIAL
 from laidline_stream.payload.decode import SoftWord, chance_level
 from laidline_stream.payload.trellis import TRELLIS
-from laidline_stream.payload.verifier import MARGIN, Verifier
+from laidline_stream.payload.verifier import Verifier
 from support import KEY
 
 messages = st.integers(0, 2**MESSAGE_BITS - 1)
@@ -81,7 +81,7 @@ def test_noise_passes_chance_no_more_often_than_the_bound(code, size):
     for _ in range(150):
         soft = SoftWord(rng.normal(0, size, len(code.mask)).astype(np.float32), code)
         over.append(soft.evidence(code.encode(soft.decode(7))) - chance_level(1))
-    assert np.mean(np.array(over) > MARGIN) <= np.exp(-MARGIN)
+    assert np.mean(np.array(over) > 3) <= np.exp(-3)
 
 
 @given(st.integers(0, MAX_ID), st.integers(0, MESSAGE_BITS - 1))

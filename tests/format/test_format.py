@@ -12,6 +12,8 @@ import pytest
 
 from laidline_stream import Key
 from laidline_stream.captures.files import read_file
+from laidline_stream.carriers.ripple.chips import Chips
+from laidline_stream.carriers.ripple.envelope import SHIPPED_WEIGHTS
 from laidline_stream.carriers.ripple.layout import chips_for
 from laidline_stream.payload.code import BCH
 from laidline_stream.streams import StreamSet
@@ -60,3 +62,59 @@ def test_the_format_page_gives_our_codeword_and_chips():
         for j, slot in enumerate(order(f"ripple/1/slots/{k}", 4)[2:]):
             chips[k, slot] *= 1 if word[places[(2 * k + j) % 128]] else -1
     assert np.array_equal(chips, chips_for(BCH, np.array(word, np.uint8)))
+
+
+def expand(purpose, id, detail, count):
+    text = f"P70/2/{purpose}".encode() + KEY.issuer.to_bytes(2) + id.to_bytes(4) + detail
+    return hashlib.shake_256(hmac.digest(KEY.secret, text, "sha256")).digest(count)
+
+
+def test_the_format_page_gives_our_format_2_chips():
+    message, step = bits(KEY.seal(ID).to_bytes(9))[2:], 175_781_250
+    inputs = {27 * i % 70: bit for i, bit in enumerate(message)}
+    polynomials = "16677 15167 15511 17713 16563 12365 12631 14661 10717 11055 13725"
+    taps = [int(text, 8) for text in polynomials.split()]
+    word = [
+        sum(taps[n % 11] >> i & inputs[(27 * n - i) % 70] for i in range(13)) % 2 ^ flip
+        for n, flip in enumerate(bits(hashlib.shake_256(b"P70/2/mask").digest(92)))
+    ]
+    rows = np.reshape(bits(hashlib.shake_256(b"ripple/2/stamp").digest(264)), (24, 88))
+    stamp = (bits((step // 32).to_bytes(3)) @ rows + bits(expand("stamp", ID, b"", 11))) % 2
+    directions = 2 * np.reshape(bits(expand("directions", ID, b"", 1600)), (200, 64)) - 1
+    pads = expand("pad", ID, step.to_bytes(8), 3200)
+
+    spectra = np.random.default_rng(0).normal(size=(512, 320)).astype(np.float32) ** 3
+    ours = Chips(KEY, ID, lambda: step * 10.24)
+    ours.start_turn(0)
+    sent = ours.after(0, spectra)  # of frames 1 to 512
+
+    mels = np.linspace(np.log1p(250 / 700), np.log1p(3450 / 700), 18)
+    distance = np.abs(np.log1p(np.arange(160) * 25 / 700) - mels[1:-1, None]) / np.diff(mels)[0]
+    powers = np.square(spectra).reshape(512, 160, 2).sum(2) @ np.maximum(0, 1 - distance).T
+    powers, stored = np.pad(powers, ((16, 0), (0, 0))), np.load(SHIPPED_WEIGHTS)
+
+    def features(k):
+        x = powers[k : k + 16].reshape(8, 2, 16).sum(1).T
+        floor = stored["floors"][0] * x.mean(1) + stored["floors"][1] * x.mean() + 1e-30
+        levels = np.log1p(x / floor[:, None])
+        return (levels - levels.mean(1, keepdims=True)).ravel() @ stored["projection"]
+
+    def chips(salt):
+        signs = 2 * np.reshape(bits(hashlib.shake_256(b"ripple/1/signs").digest(256)), (512, 4)) - 1
+        payload, stamps, taken, bound = iter(word), iter(stamp), 0, 0
+        for k in range(512):
+            first, second = order(f"ripple/1/slots/{k}", 4)[2:]
+            signs[k, first] *= 2 * next(payload) - 1
+            if 9 * k % 16 >= 9:
+                signs[k, second] *= 2 * next(payload) - 1
+                continue
+            if 11 * taken % 36 < 11:
+                signs[k, second] *= 2 * next(stamps) - 1
+            else:
+                pad = pads[16 * bound + salt // 8] >> salt % 8 & 1
+                signs[k, second] *= (1 - 2 * pad) * np.sign(directions[bound] @ features(k))
+                bound += 1
+            taken += 1
+        return signs
+
+    assert np.array_equal(chips(ours._salt)[1:], sent[:-1])

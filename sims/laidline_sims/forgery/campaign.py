@@ -163,6 +163,21 @@ TABLES = {
             "With the chips copied": _forged(attacks.splice, **_TAKEOVER),
         },
     ),
+    "unmarked": Table(
+        {"Ends unmarked": _percent(_ends("unmarked"))},
+        {
+            "No mark, G.711, 6 s of speech": partial(trials.unmarked, path=_G711, speech_seconds=6),
+            **{
+                f"Marked, {name}, 1 to 12 s": partial(trials.brief, path=path)
+                for name, path in {
+                    "AMR-NB 4.75": "bandpass > amr-nb:4.75",
+                    "Opus 6": "opus:6",
+                    "white noise at 10 dB": "white:10 > g711u",
+                    "reverb, then AMR-NB 12.2": f"reverb:0.3,0 > {_AMR}",
+                }.items()
+            },
+        },
+    ),
     "limits": Table(
         {"Verified over forged words": _FOOLED},
         {

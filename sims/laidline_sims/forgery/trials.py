@@ -109,6 +109,11 @@ def genuine(call: TrialCall, path: str, seconds: float, years_on: float = 0) -> 
     return call.record(call.read(Signal(marked, WIDE_RATE), path, years_on))
 
 
+def brief(call: TrialCall, path: str) -> Record:
+    """A marked call of any length, at those where a weak mark has yet to show."""
+    return genuine(call, path, call.rng.uniform(1, 12))
+
+
 def unmarked(call: TrialCall, path: str, speech_seconds: float) -> Record:
     """A person who hangs up after this much speech."""
     speech = call.speech(3 * speech_seconds)
