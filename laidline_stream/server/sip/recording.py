@@ -117,11 +117,14 @@ class Recording:
         metadata, call = self.metadata, self._call
         for place, leg in self._legs.items():
             speaker = leg.speaker
-            party = speaker.party if metadata else self._caller
-            if metadata and (senders := metadata.senders(leg.label)):  # on hold there are none
-                party = senders.pop() if len(senders) == 1 else None
             told = metadata.call_id(leg.label) if metadata else None
             call_id = self._stated_id or told or speaker.call_id or self._own_id
+            if not metadata:
+                party = self._caller
+            elif senders := metadata.senders(leg.label):
+                party = senders.pop() if len(senders) == 1 else None
+            else:  # as on hold
+                party = speaker.party if call_id == speaker.call_id else None
             if (party, call_id) != (speaker.party, speaker.call_id):
                 leg.source.hand_over()
                 speaker.party, speaker.call_id = party, call_id
