@@ -90,9 +90,10 @@ class Registrations:
                 host = reached_host
             where = {"host": host, "port": ports[0], "ports": ports}
             reply({"call_id": call.call_id, **where, "sdp": offer.answer(host, ports)})
+            name = call.stream_name() if party else None
             async with asyncio.TaskGroup() as group:
                 for source in sources:
-                    group.create_task(run_counted(source, hub, Speaker(call, party)))
+                    group.create_task(run_counted(source, hub, Speaker(call, party, name=name)))
         finally:
             for source in sources:
                 source.close()
