@@ -28,8 +28,9 @@ START_NATS, FALL_NATS = 6.0, 5.0
 DEBT_SHARE, MOST_DEBT = 0.3, 8.0
 EDGE_NATS, EDGE_BLOCKS = 2.5, 15  # at a stream's ends, speech may cost this much and be covered
 # Chips are counted by their power: a clean line brings about 17 a second.
-COPIED_CHIPS, COPIED_NATS = 65, -6.0
+COPIED_CHIPS, COPIED_NATS = 55, -4.5
 COPIED_STRENGTH = 0.4  # under talk-over or noise, a genuine mark may fit as badly as a copy
+LEAST_STRENGTH = 0.3  # in any one block of speech that such a chip depends on
 CLEAR = 0.52  # strength
 
 _MOST_BLOCKS = 300  # waiting for a decision
@@ -205,7 +206,7 @@ class RippleBinder:
             return []
         blocks, frames = self._blocks, well_placed(self._frames)
         # A chip's features reach back three blocks, and another voice there would spoil them.
-        unclear = np.convolve(blocks["speech"] & ~blocks["marked"], np.ones(4))
+        unclear = np.convolve(blocks["speech"] & (blocks["strength"] < LEAST_STRENGTH), np.ones(4))
         speech = np.convolve(blocks["speech"], np.ones(4))
         strength = np.convolve(blocks["strength"] * blocks["speech"], np.ones(4))
         clear = (unclear == 0) & (strength > COPIED_STRENGTH * speech)
