@@ -9,10 +9,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from laidline_sims.matrix.outcome import run_trial
 from laidline_sims.matrix.plan import plan_matrix
 from laidline_sims.matrix.run import run_matrix
 from laidline_sims.matrix.spec import SHIPPED, load_spec
-from laidline_sims.matrix.trial import run_trial
 from laidline_sims.null.call import run_call
 from laidline_sims.null.campaign import plan_campaign
 from laidline_sims.workers import Workers, usable_cores
@@ -40,7 +40,12 @@ def main():
     warm_up, *trials = full.trials()
     run_trial(warm_up)
     paths = len(full.spec.rows)
-    matrix = real_time_factor(run_trial, trials, paths * sum(trial.seconds for trial in trials))
+    lengths = [
+        row.turns.count * (row.turns.seconds + row.turns.pause) if row.turns else trial.seconds
+        for trial in trials
+        for row in full.spec.rows
+    ]
+    matrix = real_time_factor(run_trial, trials, sum(lengths))
     calls = plan_campaign(1).calls
     null = real_time_factor(run_call, calls, sum(call.seconds for call in calls))
 

@@ -1,4 +1,4 @@
-"""Compare two matrix runs. Exit status 1 means that the second is significantly worse."""
+"""Compare two matrix runs. Exit status 1 means that the second is worse, or cannot be cleared."""
 
 import argparse
 from pathlib import Path
@@ -34,10 +34,16 @@ def run(args: argparse.Namespace) -> int:
             chance = f" (p = {change.p:.2g})" if change.p else ""
             moved = f"{change.what} {change.before} -> {change.after}{chance}"
             print(printable(f"{word}  {change.where}: {moved}"))
-    for line in found.unmatched:
-        print(printable(line))
+    for word, lines in (
+        ("CHANGED", found.altered),
+        ("UNSURE", found.undecided),
+        ("note", found.notes),
+    ):
+        for line in lines:
+            print(printable(f"{word:<7} {line}"))
     print(
         f"{found.cells} cells compared: {len(found.regressions)} significant regressions, "
-        f"{len(found.improvements)} improvements"
+        f"{len(found.improvements)} improvements, {len(found.undecided)} with too few trials to "
+        f"tell, {len(found.altered)} changes to what was tested"
     )
-    return REGRESSION if found.regressions else 0
+    return 0 if found.passes else REGRESSION

@@ -2,13 +2,14 @@
 
 import argparse
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import NAMES
 from laidline_stream.cli.campaigns import add_campaign_options, progress, workers
-from laidline_stream.cli.main import PROGRAM, printable
+from laidline_stream.cli.main import PROGRAM, printable, say
+
+FAILED = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,11 +21,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a matrix file, or a shipped one: quick (the default), full or audioseal",
     )
     add_campaign_options(parser, out="matrix-results")
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="exit 1 if a goal is missed or its path not run, or a payload is wrong",
+    )
     changes = parser.add_argument_group("changes to the spec")
     changes.add_argument("--trials", type=int, metavar="N", help="trials a cell")
     changes.add_argument("--seed", type=int, metavar="N")
     changes.add_argument("--part", help="of the corpus's split.tsv, or all (default: test)")
     changes.add_argument("--carrier", action="append", choices=NAMES, help="repeatable")
+    changes.add_argument(
+        "--strength", action="append", type=float, metavar="0.3..1", help="repeatable, for a sweep"
+    )
     others = parser.add_argument_group("other jobs")
     job = others.add_mutually_exclusive_group()
     job.add_argument(
@@ -51,9 +60,14 @@ def run(args: argparse.Namespace) -> int:
     from laidline_sims.report.terminal import print_results
 
     file = SHIPPED.get(args.spec, Path(args.spec))
-    carriers = args.carrier and tuple(dict.fromkeys(args.carrier))
-    changes = {"trials": args.trials, "seed": args.seed, "part": args.part, "carriers": carriers}
-    spec = replace(load_spec(file), **{k: v for k, v in changes.items() if v is not None})
+    changes = {
+        "trials": args.trials,
+        "seed": args.seed,
+        "part": args.part,
+        "carriers": args.carrier and tuple(dict.fromkeys(args.carrier)),
+        "strength": args.strength and tuple(dict.fromkeys(args.strength)),
+    }
+    spec = load_spec(file, **{k: v for k, v in changes.items() if v is not None})
     pool = workers(args)
 
     def measure(spec: Spec, subfolder: str = "") -> Results:
@@ -67,12 +81,13 @@ def run(args: argparse.Namespace) -> int:
     write_reports(results, args.out)
     print_results(results)
     print(f"Report: {printable(str(args.out / REPORT))}")
-    return 0
+    return FAILED if args.strict and not results.passes else 0
 
 
 def _replay(args: argparse.Namespace) -> int:
     from laidline_sims.matrix.replay import replay
 
-    for file, key_file in replay(args.out, args.replay, args.trial or ()):
-        print(printable(shlex.join([PROGRAM, "detect", str(file), "--key", str(key_file)])))
+    for made in replay(args.out, args.replay, args.trial or ()):
+        say(printable(made.outcome))  # apart from the commands, which can be piped to a shell
+        print(printable(shlex.join([PROGRAM, "detect", *made.arguments])), flush=True)
     return 0

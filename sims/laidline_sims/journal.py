@@ -17,6 +17,12 @@ from laidline_stream.base.errors import LaidlineError
 Record = dict[str, Any]
 Progress = Callable[[int, int], None]  # tasks done, and tasks in all
 
+_TRIAL_CODE = (
+    *(f"{name}.py" for name in ("clips", "listening", "path", "sound")),
+    *(f"matrix/{name}.py" for name in ("forgeries", "outcome", "quality", "rehearing", "trial")),
+    *(f"null/{name}.py" for name in ("call", "signals")),
+)
+
 
 def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
@@ -30,17 +36,19 @@ def files_digest(files: Iterable[Path]) -> str:
 def build_digest(carrier: str, weights: str | None) -> str:
     """Names the code and weights that a result depends on."""
     stream, sims = Path(laidline_stream.__file__).parent, Path(__file__).parent
+    layers = "base", "audio", "payload", "carriers", "marking", "reading"
     files = [
-        *sorted(stream.glob("*.py")),
-        *sorted(stream.glob("payload/*.py")),
-        *sorted(stream.glob(f"carriers/{carrier}/*.py")),
-        *sorted(stream.glob(f"carriers/{carrier}/weights/*.onnx")),
-        *sorted(Path(laidline_codecs.__file__).parent.glob("*.py")),
-        *sorted(sims.glob("stages/*.py")),
-        *(sims / name for name in ("matrix/trial.py", "null/call.py", "null/signals.py")),
-        *sorted(file for file in (Path(weights).iterdir() if weights else ()) if file.is_file()),
+        *_files(stream, "*.py", *(f"{layer}/*.py" for layer in layers)),
+        *_files(stream / "carriers", "speech/*.*", f"{carrier}/*.py", f"{carrier}/weights/*.*"),
+        *_files(Path(laidline_codecs.__file__).parent, "*.py"),
+        *_files(sims, "stages/*.py", "forgery/*.py", *_TRIAL_CODE),
+        *(_files(Path(weights), "*") if weights else ()),
     ]
     return files_digest(files)
+
+
+def _files(folder: Path, *patterns: str) -> list[Path]:
+    return [file for pattern in patterns for file in sorted(folder.glob(pattern)) if file.is_file()]
 
 
 def check_build(carrier: str, weights: str | None, expected: str) -> None:
@@ -93,7 +101,10 @@ def write_document(path: Path, kind: str, version: int, content: Record) -> None
     scratch.replace(path)
 
 
-def read_document(path: Path, kind: str, version: int) -> Record:
+def read_document[Shape](path: Path, kind: str, version: int, shape: type[Shape]) -> Shape:
+    """As the dataclass `shape`, with every value checked against its annotation."""
+    from pydantic import ConfigDict, TypeAdapter, ValidationError
+
     try:
         content = json.loads(path.read_bytes())
     except ValueError, RecursionError:
@@ -102,4 +113,12 @@ def read_document(path: Path, kind: str, version: int) -> Record:
         raise LaidlineError(f"{path}: not a {kind} file")
     if content.get("version") != version:
         raise LaidlineError(f"{path}: is not version {version}; upgrade laidline-stream")
-    return content
+    # Only a wrapper passes its settings on to plain dataclasses.
+    adapter = TypeAdapter(list[shape], config=ConfigDict(allow_inf_nan=False))  # type: ignore[valid-type]
+    try:
+        checked: Shape = adapter.validate_python([content])[0]
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"][1:])) or "the top"
+        raise LaidlineError(f"{path}: is damaged (at {place}: {fault['msg']})") from None
+    return checked

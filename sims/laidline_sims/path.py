@@ -81,18 +81,24 @@ def parse_path(text: str, fill: Callable[[str, str], str] = lambda key, value: v
 
     `fill(key, value)` may rewrite each setting once it is split off, as a matrix does to files.
     """
+    return PhonePath(parse_steps(text, fill, STEPS))
+
+
+def parse_steps(
+    text: str, fill: Callable[[str, str], str], known: Mapping[str, Callable[..., Step]]
+) -> list[Step]:
     if len(text) > MAX_PATH_CHARS:
         raise LaidlineError(f"a path has at most {MAX_PATH_CHARS} characters, not {len(text)}")
     steps = []
     for position, part in enumerate(_split(text, ">"), 1):
         try:
             if part.lower() != CLEAN:
-                steps.append(_parse_step(part, fill))
+                steps.append(_parse_step(part, fill, known))
         except MissingLibrary, MissingAudio:
             raise
         except (LaidlineError, CodecError) as error:
             raise LaidlineError(f"step {position} ({part!r}): {error}") from None
-    return PhonePath(steps)
+    return steps
 
 
 def describe_steps() -> Iterator[str]:
@@ -132,13 +138,15 @@ def _split(text: str, separator: str) -> list[str]:
     return [part.strip() for part in parts]
 
 
-def _parse_step(text: str, fill: Callable[[str, str], str]) -> Step:
+def _parse_step(
+    text: str, fill: Callable[[str, str], str], known: Mapping[str, Callable[..., Step]]
+) -> Step:
     name, _, arguments = (piece.strip() for piece in text.partition(":"))
     if not name:
         raise LaidlineError(f"a stage is missing; write `{CLEAN}` for a path that does nothing")
-    build = STEPS.get(name.lower())
+    build = known.get(name.lower())
     if build is None:
-        raise unknown("stage", name, [*STEPS, CLEAN])
+        raise unknown("stage", name, [*known, CLEAN])
     settings = inspect.signature(build).parameters
     given: dict[str, Any] = {}
     for argument in _split(arguments, ",") if arguments else ():

@@ -32,6 +32,11 @@ class Rate:
             return str(min(99, max(1, round(self.percent))))
         return f"{self.percent:.0f}"
 
+    def counted(self, round_up: bool = False) -> str:
+        """Such as `7 of 8 (87.5 %)`, rounded one way only."""
+        tenths = (1000 * self.successes + round_up * (self.trials - 1)) // self.trials
+        return f"{self.successes} of {self.trials} ({tenths / 10:g} %)"
+
     def with_interval(self) -> str:
         low, high = self.interval
         return f"{self} ({low:.0f}-{high:.0f})"

@@ -10,13 +10,22 @@ from matplotlib.axes import Axes
 from laidline_sims.report import style
 from laidline_stream.audiofile import StrPath
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.base.events import Event, Foreign, Payload, Summary
+from laidline_stream.base.events import Event, Foreign, Payload, SpeechEvent, Summary
 from laidline_stream.carriers.base import Evidence
 
 FORMATS = (".png", ".svg", ".pdf")
 MOST_STREAMS = 12
 _MOST_LABELS = 15
-_EVENT_COLOURS = {"presence": style.BLUE, "payload": style.GREEN, "lost": style.RED}
+_EVENT_COLOURS = {
+    "presence": style.BLUE,
+    "payload": style.GREEN,
+    "verified": style.GREEN,
+    "copied": style.RED,
+    "replayed": style.PURPLE,
+    "lapsed": style.GREY,
+    "lost": style.RED,
+}
+_SHADED = ("verified", "copied", "replayed")  # spans
 
 
 @dataclass(slots=True)
@@ -94,6 +103,18 @@ class Timeline:
         )  # fmt: skip
         if threshold:
             axes.axhline(threshold, color=style.GREY, linestyle=":", label="threshold")
+        spans = [
+            span
+            for e in stream.events
+            if isinstance(e, Summary) and e.carrier == carrier
+            for span in e.spans
+        ]
+        for kind in _SHADED:
+            if bars := [(s.start, s.end - s.start) for s in spans if s.verdict == kind]:
+                axes.broken_barh(
+                    bars, (0, 1), transform=across, color=_EVENT_COLOURS[kind], alpha=0.12,
+                    linewidth=0, label=f"{kind} speech",
+                )  # fmt: skip
         events = [e for e in stream.events if e.carrier == carrier and not isinstance(e, Summary)]
         for index, event in enumerate(events):
             colour = _EVENT_COLOURS.get(event.event, style.ORANGE)
@@ -101,22 +122,24 @@ class Timeline:
             if len(events) <= _MOST_LABELS:
                 late = event.t > 0.8 * end
                 axes.text(
-                    event.t, 0.97 - 0.095 * (index % 3), f" {_label(event)} ", transform=across,
+                    event.t, 0.97 - 0.095 * (index % 4), f" {_label(event)} ", transform=across,
                     color=colour, ha="right" if late else "left", va="top", weight="bold",
                     bbox={"color": "white", "alpha": 0.85, "pad": 0},
                 )  # fmt: skip
         verdict = "".join(f": {e.verdict}" for e in stream.events if isinstance(e, Summary))
         axes.set_title(style.shortened(name, 60) + verdict)
         span = high - low
-        axes.set(xlim=(0, end), ylim=(low - 0.1 * span, high + 0.5 * span))
+        axes.set(xlim=(0, end), ylim=(low - 0.1 * span, high + 0.7 * span))
         axes.set(xlabel="seconds", ylabel=f"{carrier} score")
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=6, borderaxespad=0)
 
 
 def _label(event: Event) -> str:
     match event:
         case Payload():
             return f"payload {event.t:.1f} s: issuer {event.issuer} id {event.id}"
+        case SpeechEvent():
+            return f"{event.event} {event.t:.1f} s: from {event.start:.1f} s"
         case Foreign():
             return f"foreign {event.t:.1f} s: issuer {event.issuer}"
     return f"{event.event} {event.t:.1f} s"

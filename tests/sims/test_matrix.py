@@ -3,22 +3,28 @@ import json
 import shlex
 import shutil
 from dataclasses import replace
+from functools import reduce
 from html.parser import HTMLParser
+from operator import getitem
 from pathlib import Path
 
 import pytest
 
 from laidline_sims.corpus import JOURNAL, audio_files
+from laidline_sims.matrix.compare import compare
 from laidline_sims.matrix.plan import plan_matrix
 from laidline_sims.matrix.results import Results
 from laidline_sims.matrix.run import run_matrix
 from laidline_sims.matrix.spec import SHIPPED, load_spec
+from laidline_sims.report.files import write_reports
 from laidline_sims.workers import Workers
 from laidline_stream.audiofile import write_audio
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.carriers.ripple.carrier import SHIPPED_WEIGHTS
 from laidline_stream.cli.main import main
 from support import json_lines, speech
 
+RELEASED = Path(__file__).with_name("results-v1.json")
 HOSTILE = "=HYPERLINK(1) <script>alert(1)</script> [bold]$x^$ | 日本"
 SPEC = f"""
 trials = 3
@@ -80,7 +86,7 @@ def test_a_run_tells_what_reads_and_why_the_rest_fails(home):
     assert (table.wrong, table.wrong_key) == (0, 0)
     assert [str(goal) for goal in clean.missed] == ["presence 90% by 0.1 s"]
     assert table.sweeps[0].breaking_point.startswith(
-        "holds to snr = 60, breaks at snr = -20 (0 % read): mark destroyed"
+        "holds to snr = 60, breaks at snr = -20: 0 of 3 (0 %) read; 3 mark destroyed"
     )
     assert len({trial["start"] for trial in table.trials}) == 3
     assert all(15 < snr < 40 for snr in table.quality["snr_db"])
@@ -120,15 +126,52 @@ def test_names_stay_text(home):
     assert sources and all(source.startswith("data:") for source in sources)
 
 
-def test_a_replayed_trial_gives_the_recorded_events(home, capsys):
-    assert matrix("--out", home / "out", "--replay", HOSTILE, "--trial", 1) == 0
-    command = shlex.split(capsys.readouterr().out)
-    assert main([*command[1:], "--json", "--carrier", "ripple"]) == 0
+def test_a_replayed_trial_gives_the_recorded_events(home, capsys, monkeypatch):
+    monkeypatch.chdir(home)
+    assert matrix("--out", "out", "--replay", HOSTILE, "--trial", 1) == 0
+    command, outcome = capsys.readouterr()
+    monkeypatch.chdir(home / "corpus")
+    assert main([*shlex.split(command)[1:], "--json"]) == 0
     events = {event["event"]: event for event in json_lines(capsys.readouterr().out)}
     recorded = rows(home / "out/trials.csv")[1]
     assert events["payload"]["id"] == int(recorded["id"])
     assert events["payload"]["t"] == float(recorded["payload_s"])
     assert events["presence"]["t"] == float(recorded["presence_s"])
+    assert f"payload at {events['payload']['t']:g} s" in outcome
+
+
+def test_a_replay_is_the_same_audio_or_a_refusal(home, tmp_path, capsys):
+    write_speech(tmp_path / "hum.wav", seconds=1)
+    (spec := tmp_path / "spec.toml").write_text(
+        "trials = 1\nseconds = 2\nquality = false\n"
+        '[[path]]\nname = "Hum"\npath = "noise:-20,hum.wav"\ngoals = "payload 50% by 2 s"'
+    )
+    where = "--corpus", home / "corpus", "--out", tmp_path / "out"
+    assert matrix(spec, *where, "--strict", "--weights", SHIPPED_WEIGHTS) == 1
+
+    def replayed():
+        capsys.readouterr()
+        status = matrix("--out", tmp_path / "out", "--replay", "Hum")
+        [file] = (tmp_path / "out/replay").glob("*.wav")
+        return status, file.read_bytes(), *capsys.readouterr()
+
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    first = status, _, command, outcome = replayed()
+    assert status == 0
+    assert shlex.split(command)[-4:] == ["--carrier", "ripple", "--weights", str(SHIPPED_WEIGHTS)]
+    assert "no payload" in outcome
+
+    rerun = plan_matrix(load_spec(spec, seed=1), home / "corpus", tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        run_matrix(rerun, tmp_path / "out", progress=interrupt)
+    assert replayed() == first
+
+    write_speech(tmp_path / "hum.wav", seconds=1, index=2)
+    status, _, command, outcome = replayed()
+    assert (status, command) == (2, "")
+    assert "no longer gives the audio" in outcome
 
 
 def test_a_run_cut_off_in_mid_line_resumes(home, tmp_path):
@@ -163,7 +206,7 @@ def test_a_dask_cluster_gives_identical_results(home, tmp_path):
         command = ["matrix", home / "spec.toml", *where, "--scheduler", cluster.scheduler_address]
         assert main(list(map(str, command))) == 0
         assert cluster.scheduler.n_tasks >= 3
-    for name in ("results.json", "trials.csv", "report.html"):
+    for name in ("results.json", "trials.csv", "junit.xml"):
         assert (tmp_path / name).read_bytes() == (home / "out" / name).read_bytes()
 
 
@@ -177,9 +220,40 @@ def test_compare_exits_1_only_on_a_regression(home, tmp_path, capsys):
     assert main(["compare", str(home / "out"), str(home / "spec.toml")]) == 2
 
 
-def test_results_of_version_1_still_load():
-    [table] = Results.load(Path(__file__).with_name("results-v1.json")).tables
+def test_results_of_version_1_still_load_and_compare(home, tmp_path, capsys):
+    [table] = (results := Results.load(RELEASED)).tables
     assert (table.carrier, table.cells[0].read.percent) == ("ripple", 100)
+    assert main(["compare", str(RELEASED), str(RELEASED)]) == 0
+    write_reports(results, tmp_path)
+    assert Results.load(tmp_path) == results
+
+    stored = json.loads((home / "out/results.json").read_text())
+    stored["tables"][0]["cells"][2]["row"]["name"] = "white:60"
+    (tmp_path / "results.json").write_text(json.dumps(stored))
+    assert main(["compare", str(RELEASED), str(tmp_path)]) == 1
+    assert "the path was `white:60` and is now `white:-20 > g711u`" in capsys.readouterr().out
+
+
+def places_in(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            if key != "summary":
+                yield from places_in(value[key], (*path, key))
+
+
+@pytest.mark.parametrize("damage", [None, "x", [], {}, float("nan")], ids=repr)
+def test_damage_anywhere_in_results_is_refused_or_harmless(damage, tmp_path):
+    refused = 0
+    for *path, last in list(places_in(json.loads(RELEASED.read_text())))[1:]:
+        stored = json.loads(RELEASED.read_text())
+        reduce(getitem, path, stored)[last] = damage
+        (tmp_path / "results.json").write_text(json.dumps(stored))
+        try:
+            compare(Results.load(RELEASED), Results.load(tmp_path))
+        except LaidlineError:
+            refused += 1
+    assert refused > 40
 
 
 def test_the_test_part_is_the_default_and_rooms_are_not_speech(tmp_path):
@@ -219,7 +293,12 @@ def test_a_corpus_follows_links_but_not_into_results(tmp_path):
 def test_the_full_matrix_lists_the_paths_it_has_no_recordings_for():
     plan = plan_matrix(load_spec(SHIPPED["full"]))
     wanting_audio = [entry.name for entry in plan.not_run if "{corpus}" in entry.reason]
-    assert wanting_audio == ["Call-centre noise 10 dB", "Measured rooms"]
+    assert wanting_audio == [
+        "Call-centre noise 10 dB",
+        "Measured rooms",
+        "Measured rooms, RNNoise, then Opus 24",
+    ]
+    assert all(entry.goals for entry in plan.not_run if entry.name in wanting_audio)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -260,6 +339,19 @@ PATH = '[[path]]\npath = "g711u"\n'
         ("seconds = 60\n" + PATH, "no readable speech lasts 60 s"),
         ("carriers = ['riple']\n" + PATH, "unknown carrier 'riple'"),
         (PATH + "goals = 'fast'", "expected a goal such as"),
+        (
+            f"seconds = 5\n{PATH}goals = [\n# 'payload 90% by 8 s'\n'payload 90% by 8 s']",
+            'line 6: the goal "payload 90% by 8 s" cannot be judged: the clips end at 5 s',
+        ),
+        ("carriers = 'audioseal'\n" + PATH + "goals = 'never copied'", "line 4: the goal"),
+        (PATH + "goals = 'payload 90% by 8 s of speech'", "only a path with `turns`"),
+        (PATH + "turns = {}\ngoals = 'payload 90% by 8 s'", "timed in speech"),
+        (PATH + "turns = {count = 5}\ngoals = 'payload 9% by 8 s of speech'", "hold 5 s"),
+        (PATH + "turns = {count = 0}", "count is 1 or more"),
+        ("strength = [1, 0.1]\n" + PATH, "strength is a number from 0.3 to 1"),
+        (PATH + "sweep = {strength = [1]}", "at the top of the file"),
+        ('[[path]]\npath = "takeover:9.5"', "needs audio of over 10.5 s"),
+        ('[[path]]\npath = "copy"\nturns = {}', "only `replay`"),
         (PATH + "sweep = {x = [1]}", "the path has no {x}"),
         ('[[path]]\npath = "white:{snr}"', "unknown placeholder 'snr'"),
         ('[[path]]\npath = "amr-nb:{k}"\nsweep = {k = [12.2, 13]}', "no rate of 13 kbit/s"),

@@ -59,12 +59,19 @@ def test_every_stage_is_listed(capsys):
 def test_a_timeline_shows_a_calls_events(tmp_path):
     timeline, name = Timeline({"ripple": 26.0}), "$a^$ <b>.wav"
     for event in detect(
-        mark(speech(8000, 5.0)), stream=name, trace=lambda *seen: timeline.trace(name, *seen)
+        mark(speech(8000, 8.0)), stream=name, trace=lambda *seen: timeline.trace(name, *seen)
     ):
         timeline.add(event)
     timeline.save(tmp_path / "call.svg")
     drawn = (tmp_path / "call.svg").read_text()
-    for words in ("$a^$ &lt;b&gt;.wav: verified", "presence", "issuer 7 id 77", "threshold"):
+    for words in (
+        "$a^$ &lt;b&gt;.wav: verified",
+        "presence",
+        "issuer 7 id 77",
+        "threshold",
+        "verified speech",
+        " s: from ",
+    ):
         assert words in drawn
     with pytest.raises(LaidlineError, match=r"ends in \.png"):
         timeline.save(tmp_path / "call.wav")

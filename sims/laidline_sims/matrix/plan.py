@@ -1,8 +1,9 @@
 """From a spec and a corpus to a list of trials. All that can be refused is refused here."""
 
+import itertools
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from laidline_codecs import MissingLibrary
 from laidline_sims.clips import Clip, Skipped, measure
 from laidline_sims.corpus import EVERY_PART, MissingAudio, audio_files, find_split
 from laidline_sims.journal import build_digest, digest, read_document, write_document
+from laidline_sims.matrix.forgeries import Course
 from laidline_sims.matrix.quality import available_measures
-from laidline_sims.matrix.spec import Spec, located
+from laidline_sims.matrix.results import NotRun
+from laidline_sims.matrix.spec import BINDING_CARRIER, Row, Spec, located
 from laidline_sims.matrix.trial import Places, Setup, Trial
-from laidline_sims.path import parse_path
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import Models
 from laidline_stream.samples import speech_paths
@@ -28,15 +30,17 @@ class Plan:
     setups: tuple[Setup, ...]
     clips: tuple[Clip, ...]
     skipped: tuple[Skipped, ...]
-    not_run: tuple[Skipped, ...]
+    not_run: tuple[NotRun, ...]
 
     def trials(self) -> list[Trial]:
         trials = []
         for setup in self.setups:
             for seconds in self.spec.seconds:
                 clips = [clip for clip in self.clips if clip.seconds >= seconds]
-                numbers = range(self.spec.trials)
-                trials += [Trial(setup, n, clips[n % len(clips)], seconds) for n in numbers]
+                for n in range(self.spec.trials):
+                    # The clip before, so that more trials leave all but the first as they were.
+                    other = clips[(n - 1) % len(clips)] if setup.forges else None
+                    trials.append(Trial(setup, n, clips[n % len(clips)], seconds, other))
         return trials
 
     def save(self, folder: Path) -> None:
@@ -44,22 +48,7 @@ class Plan:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        stored = read_document(folder / FILE, FORMAT, VERSION)
-        try:
-            return cls(
-                Spec.from_dict(stored["spec"]),
-                tuple(map(_stored_setup, stored["setups"])),
-                tuple(Clip(**clip) for clip in stored["clips"]),
-                tuple(Skipped(**entry) for entry in stored["skipped"]),
-                tuple(Skipped(**entry) for entry in stored["not_run"]),
-            )
-        except KeyError, TypeError:
-            raise LaidlineError(f"{folder / FILE}: is damaged") from None
-
-
-def _stored_setup(stored: dict[str, Any]) -> Setup:
-    parts = {name: tuple(stored[name]) for name in ("paths", "quality")}
-    return Setup(**{**stored, **parts, "places": Places(**stored["places"])})
+        return read_document(folder / FILE, FORMAT, VERSION, cls)
 
 
 def plan_matrix(
@@ -74,10 +63,10 @@ def plan_matrix(
     folder = place if place.is_dir() else place.parent
     part = spec.part or ("test" if corpus and place.is_dir() and find_split(place) else EVERY_PART)
     places = Places(str(folder), part, str(spec_folder.absolute()))
-    spec, not_run, recordings = _check_paths(replace(spec, part=part), places)
+    spec, not_run, recordings, forges = _check_paths(replace(spec, part=part), places)
     weights_folder = str(weights.absolute()) if weights else None
     setups = []
-    for name in spec.carriers:
+    for name, strength in itertools.product(spec.carriers, spec.strength):
         Models(name, weights, device, shares_weights=len(spec.carriers) > 1).for_marking()
         setups.append(
             Setup(
@@ -88,6 +77,10 @@ def plan_matrix(
                 seed=spec.seed,
                 places=places,
                 paths=tuple(row.path for row in spec.rows),
+                turns=tuple(row.turns for row in spec.rows),
+                forges=forges,
+                strength=strength,
+                max_age=spec.max_age,
                 recordings=recordings,
                 oracle=spec.oracle,
                 wrong_key=spec.wrong_key,
@@ -101,7 +94,7 @@ def plan_matrix(
     return Plan(spec, tuple(setups), clips, skipped, not_run)
 
 
-def _check_paths(spec: Spec, places: Places) -> tuple[Spec, tuple[Skipped, ...], str]:
+def _check_paths(spec: Spec, places: Places) -> tuple[Spec, tuple[NotRun, ...], str, bool]:
     used: set[str] = set()
 
     def fill(key: str, value: str) -> str:
@@ -110,26 +103,37 @@ def _check_paths(spec: Spec, places: Places) -> tuple[Spec, tuple[Skipped, ...],
             used.add(value)
         return value
 
-    rows, not_run = [], []
+    rows, not_run, forges = [], [], False
     for row in spec.rows:
         try:
             with located(f"path {row.name!r}"):
-                parse_path(row.path, fill)
+                course = Course(row.path, fill)
+                _check_forgeries(course, row, spec)
+            forges |= bool(course.attacks)
             rows.append(row)
         except (MissingLibrary, MissingAudio) as error:
             if not spec.skip_missing:
                 raise
             reason = str(error).removeprefix(f"path {row.name!r}: ")
-            not_run.append(Skipped(row.name, reason.replace(places.corpus, "{corpus}")))
+            not_run.append(NotRun(row.name, reason.replace(places.corpus, "{corpus}"), row.goals))
     if not rows:
         raise LaidlineError(f"no path can be run: {not_run[0].reason}")
     files = [
         file for place in sorted(used) for file in sorted([Path(place), *Path(place).rglob("*")])
     ]
+    files += filter(None, (find_split(Path(place)) for place in sorted(used)))
     recordings = digest(
         [(f.name, f.stat().st_size, f.stat().st_mtime) for f in files if f.is_file()]
     )
-    return replace(spec, rows=tuple(rows)), tuple(not_run), recordings
+    return replace(spec, rows=tuple(rows)), tuple(not_run), recordings, forges
+
+
+def _check_forgeries(course: Course, row: Row, spec: Spec) -> None:
+    if course.is_forged and spec.carriers != (BINDING_CARRIER,):
+        raise LaidlineError(f"only {BINDING_CARRIER} can tell a forgery; run it alone")
+    if course.attacks and row.turns:
+        raise LaidlineError("of the forgeries, only `replay` can be made of turns")
+    course.check_fits(min(spec.seconds))
 
 
 def _choose_clips(

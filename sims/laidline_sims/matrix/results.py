@@ -1,80 +1,37 @@
 """What a matrix found, and the file it is kept in."""
 
-import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, TypedDict
 
 from laidline_sims.clips import Skipped
-from laidline_sims.journal import Record, read_document, write_document
-from laidline_sims.matrix.spec import Goal, Row
-from laidline_sims.stats import Rate
-from laidline_stream.base.errors import LaidlineError
+from laidline_sims.journal import read_document, write_document
+from laidline_sims.matrix.cell import WORKING_PERCENT, Cell
+from laidline_sims.matrix.goals import EVENTS, EventName, Goal, Judgement
 
 FILE, FORMAT, VERSION = "results.json", "laidline-stream-matrix", 1
-EVENTS = ("presence", "payload")
-WORKING_PERCENT = 90  # a path works while this many payloads are read
+
+
+class Cut(TypedDict):
+    """What one trial sent."""
+
+    clip: str
+    start: float
+    id: int
+    quality: dict[Literal["snr_db", "pesq_wb", "stoi"], float]
 
 
 @dataclass(frozen=True, slots=True)
-class Cell:
-    """One path, for one carrier and clip length. The lists hold an entry for each trial."""
-
-    row: Row
-    seconds: float
-    presence: list[float | None]
-    payload: list[float | None]
-    wrong: list[int]
-    wrong_key: list[int] | None
-    oracle: list[bool] | None
-    oracle_nats: list[float] | None
-
-    def times(self, event: str) -> list[float | None]:
-        return self.presence if event == "presence" else self.payload
-
-    def hits(self, event: str, by: float) -> list[bool]:
-        return [t is not None and t <= by for t in self.times(event)]
-
-    def rate(self, event: str, by: float) -> Rate:
-        return Rate(sum(self.hits(event, by)), len(self.payload))
-
-    def median(self, event: str) -> float | None:
-        """Over all trials, so there is none unless more than half had the event."""
-        middle = statistics.median(math.inf if t is None else t for t in self.times(event))
-        return round(middle, 3) if middle < math.inf else None
+class NotRun:
+    name: str
+    reason: str
+    goals: tuple[Goal, ...] = ()
 
     @property
-    def read(self) -> Rate:
-        return self.rate("payload", self.seconds)
-
-    @property
-    def oracle_rate(self) -> Rate | None:
-        return None if self.oracle is None else Rate(sum(self.oracle), len(self.oracle))
-
-    @property
-    def goals(self) -> list[Goal]:
-        return [goal for goal in self.row.goals if goal.by <= self.seconds]
-
-    @property
-    def missed(self) -> list[Goal]:
-        return [g for g in self.goals if self.rate(g.event, g.by).percent < g.percent]
-
-    @property
-    def failures(self) -> list[int]:
-        return [n for n, hit in enumerate(self.hits("payload", self.seconds)) if not hit]
-
-    @property
-    def rescued(self) -> int:
-        """Failed trials that read once the true alignment is given."""
-        return sum(self.oracle[n] for n in self.failures) if self.oracle else 0
-
-    @property
-    def cause(self) -> str | None:
-        if self.oracle is None or self.read.percent >= WORKING_PERCENT:
-            return None
-        return "sync lost" if 2 * self.rescued > len(self.failures) else "mark destroyed"
+    def judgements(self) -> list[Judgement]:
+        return [Judgement(goal, None, "the path was not run") for goal in self.goals]
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,40 +46,57 @@ class Sweep:
         for index, cell in enumerate(self.cells):
             if cell.read.percent < WORKING_PERCENT:
                 held = f"holds to {parameter} = {values[index - 1]}, " if index else ""
-                text = f"{held}breaks at {parameter} = {values[index]} ({cell.read} % read)"
-                if cell.cause:
-                    text += (
-                        f": {cell.cause}; given the alignment, {cell.rescued} of "
-                        f"{len(cell.failures)} failed trials read"
-                    )
-                return text
+                reasons = ", ".join(f"{count} {reason}" for reason, count in cell.reasons)
+                read = f"{cell.read.counted()} read"
+                return f"{held}breaks at {parameter} = {values[index]}: {read}; {reasons}"
         return f"holds throughout, to {parameter} = {values[-1]}"
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """All paths, for one carrier and clip length."""
+    """All paths, for one carrier, strength and clip length."""
 
     carrier: str
     seconds: float
     build: str
-    deadlines: dict[str, list[float]]  # by event
-    trials: list[Record]  # clip, start, id and quality
+    deadlines: dict[EventName, list[float]]
+    trials: list[Cut]
     cells: list[Cell]
+    strength: float = 1.0
+
+    def __post_init__(self) -> None:
+        if {len(cell.payload) for cell in self.cells} != {len(self.trials)}:
+            raise ValueError("a table needs cells, each with all of its trials")
+
+    @property
+    def mark(self) -> str:
+        return self.carrier + f" at strength {self.strength:g}" * (self.strength != 1)
+
+    @property
+    def place(self) -> str:
+        return f"{self.mark}, {self.seconds:g} s"
 
     @property
     def title(self) -> str:
         clips = len({trial["clip"] for trial in self.trials})
-        return f"{self.carrier}, {len(self.trials)} trials of {self.seconds:g} s from {clips} clips"
+        return f"{self.mark}, {len(self.trials)} trials of {self.seconds:g} s from {clips} clips"
 
     @property
-    def columns(self) -> list[tuple[str, float]]:
-        return [(event, by) for event in EVENTS for by in self.deadlines[event]]
+    def columns(self) -> list[tuple[EventName, float]]:
+        return [(event, by) for event in EVENTS for by in self.deadlines.get(event, ())]
+
+    @property
+    def genuine(self) -> list[Cell]:
+        return [cell for cell in self.cells if not cell.is_forged]
+
+    @property
+    def forged(self) -> list[Cell]:
+        return [cell for cell in self.cells if cell.is_forged]
 
     @property
     def sweeps(self) -> list[Sweep]:
         sweeps: dict[str, Sweep] = {}
-        for cell in self.cells:
+        for cell in self.genuine:
             if cell.row.sweep:
                 sweeps.setdefault(cell.row.sweep, Sweep(cell.row.sweep, [])).cells.append(cell)
         return list(sweeps.values())
@@ -153,13 +127,26 @@ class Results:
     seed: int
     tables: list[Table]
     skipped: list[Skipped]  # clips
-    not_run: list[Skipped]  # paths
+    not_run: list[NotRun]
     notes: list[str]
+
+    def __post_init__(self) -> None:
+        if not self.tables:
+            raise ValueError("results need a table")
 
     def cells(self) -> Iterator[tuple[Table, Cell]]:
         return ((table, cell) for table in self.tables for cell in table.cells)
 
-    def save(self, folder: Path) -> None:
+    @property
+    def passes(self) -> bool:
+        """No goal missed or left unjudged, and no wrong payload.
+
+        A goal that one table cannot judge is judged in another: the spec was checked for that.
+        """
+        faults = (cell.missed or cell.wrong_payloads for _, cell in self.cells())
+        return not any(faults) and not any(entry.goals for entry in self.not_run)
+
+    def save(self, folder: Path, **figures: Any) -> None:
         """The trials, and beside them the figures that follow from them."""
         stored = asdict(self)
         for table, its in zip(self.tables, stored["tables"], strict=True):
@@ -170,20 +157,12 @@ class Results:
             its["sweeps"] = {sweep.name: sweep.breaking_point for sweep in table.sweeps}
             for cell, stored_cell in zip(table.cells, its["cells"], strict=True):
                 stored_cell["summary"] = summary(table, cell)
-        write_document(folder / FILE, FORMAT, VERSION, stored)
+        write_document(folder / FILE, FORMAT, VERSION, stored | figures)
 
     @classmethod
     def load(cls, place: Path) -> Self:
         """From a results file, or the folder that holds one."""
-        file = place / FILE if place.is_dir() else place
-        stored = read_document(file, FORMAT, VERSION)
-        try:
-            stored["tables"] = list(map(_stored_table, stored["tables"]))
-            for name in ("skipped", "not_run"):
-                stored[name] = [Skipped(**entry) for entry in stored[name]]
-            return cls(**_fields(cls, stored))
-        except KeyError, TypeError:
-            raise LaidlineError(f"{file}: is damaged") from None
+        return read_document(place / FILE if place.is_dir() else place, FORMAT, VERSION, cls)
 
 
 def summary(table: Table, cell: Cell) -> dict[str, Any]:
@@ -191,26 +170,24 @@ def summary(table: Table, cell: Cell) -> dict[str, Any]:
     rates = {f"{event}_by_{by:g}s": cell.rate(event, by) for event, by in table.columns}
     if cell.oracle_rate:
         rates["oracle"] = cell.oracle_rate
+    if cell.is_forged:
+        rates["forgery_verified"] = cell.rate("verified", None)
+    elif cell.has("copied"):
+        rates["wrongly_copied"] = cell.rate("copied", None)
     figures: dict[str, Any] = {"trials": len(cell.payload)}
     for name, rate in rates.items():
         for suffix, value in zip(
             ("", "_low", "_high"), (rate.percent, *rate.interval), strict=True
         ):
             figures[name + suffix] = round(value, 1)
+    goals = {
+        f"goals_{status}": "; ".join(str(j.goal) for j in cell.judgements if j.status == status)
+        for status in ("missed", "met", "undecided")
+    }
     return figures | {
-        "presence_median_s": cell.median("presence"),
-        "payload_median_s": cell.median("payload"),
+        **{f"{event}_median_s": cell.median(event) for event in EVENTS},
         "wrong_payloads": sum(cell.wrong),
         "wrong_key_payloads": None if cell.wrong_key is None else sum(cell.wrong_key),
         "cause": cell.cause,
-        "goals_missed": "; ".join(map(str, cell.missed)),
+        **goals,
     }
-
-
-def _fields(kind: Any, stored: Record) -> Record:
-    return {name: stored[name] for name in kind.__dataclass_fields__}
-
-
-def _stored_table(stored: Record) -> Table:
-    cells = [Cell(**_fields(Cell, c | {"row": Row.from_dict(c["row"])})) for c in stored["cells"]]
-    return Table(**_fields(Table, stored | {"cells": cells}))

@@ -7,13 +7,14 @@ from typing import Any
 
 from laidline_sims.corpus import JOURNAL
 from laidline_sims.journal import Progress, Record, records_for
+from laidline_sims.matrix.cell import OUTCOMES, Cell
+from laidline_sims.matrix.goals import EventName
+from laidline_sims.matrix.outcome import run_trial
 from laidline_sims.matrix.plan import Plan
-from laidline_sims.matrix.results import Cell, Results, Table
+from laidline_sims.matrix.results import Cut, Results, Table
 from laidline_sims.matrix.spec import Spec
-from laidline_sims.matrix.trial import Trial, run_trial
+from laidline_sims.matrix.trial import Trial
 from laidline_sims.workers import Workers
-
-_OUTCOME = ("presence", "payload", "wrong", "wrong_key", "oracle", "oracle_nats")
 
 
 def run_matrix(
@@ -24,9 +25,9 @@ def run_matrix(
 ) -> Results:
     """Trials already in `folder`'s journal are not run again."""
     folder.mkdir(parents=True, exist_ok=True)
-    plan.save(folder)
     spec, trials = plan.spec, plan.trials()
     records = records_for(run_trial, trials, folder / JOURNAL, workers or Workers(), progress)
+    plan.save(folder)  # only now, so that an interrupted run leaves the last one's replays alone
     notes = []
     if spec.quality and "pesq_wb" not in plan.setups[0].quality:
         notes.append("PESQ was not measured: `pip install 'laidline-stream[pesq]'` (it compiles).")
@@ -54,13 +55,21 @@ def _table(spec: Spec, trial: Trial, records: Sequence[Record]) -> Table:
         outcomes = [record["outcomes"][index] for record in records]
         lists: dict[str, Any] = {
             name: [outcome[name] for outcome in outcomes] if name in outcomes[0] else None
-            for name in _OUTCOME
+            for name in OUTCOMES
         }
-        cells.append(Cell(row, seconds, **lists))
-    asked = {"presence": spec.presence_by, "payload": (*spec.payload_by, seconds)}
+        cells.append(Cell(row, row.turns.speech_seconds if row.turns else seconds, **lists))
+    asked: dict[EventName, tuple[float, ...]] = {
+        "presence": spec.presence_by,
+        "payload": (*spec.payload_by, seconds),
+    }
+    if cells[0].has("verified"):
+        asked["verified"] = spec.verified_by
     deadlines = {
         event: sorted({by for by in times if by <= seconds} or {seconds})
         for event, times in asked.items()
     }
-    kept = [{name: r[name] for name in ("clip", "start", "id", "quality")} for r in records]
-    return Table(trial.setup.carrier, seconds, trial.setup.build, deadlines, kept, cells)
+    cuts = [
+        Cut(clip=r["clip"], start=r["start"], id=r["id"], quality=r["quality"]) for r in records
+    ]
+    setup = trial.setup
+    return Table(setup.carrier, seconds, setup.build, deadlines, cuts, cells, setup.strength)

@@ -5,15 +5,19 @@ import math
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from laidline_sims.matrix.goals import BOUND_EVENTS, Goal, parse_goal
 from laidline_sims.path import unknown
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import NAMES
+from laidline_stream.marking import checked_strength
+from laidline_stream.reading.settings import LIVE_MAX_AGE, checked_max_age
 
 SHIPPED = {
     name: Path(__file__).with_name(f"{name}.toml") for name in ("quick", "full", "audioseal")
@@ -23,19 +27,27 @@ MAX_ROWS = 2000
 MAX_TRIALS = 100_000
 MAX_SECONDS = 600
 
-_GOAL = re.compile(r"(presence|payload) +(\d+(?:\.\d+)?) *% +by +(\d+(?:\.\d+)?) *s")
+BINDING_CARRIER = "ripple"  # the only one that binds its words
+
+_PATH_HEADER = re.compile(r"""^[ \t]*\[\[[ \t"']*path\b""", re.MULTILINE)
 _PLACEHOLDER = re.compile(r"\{(\w*)\}")
 _FILLED_BY_THE_RUN = ("corpus", "part")
 
 
 @dataclass(frozen=True, slots=True)
-class Goal:
-    event: str
-    percent: float
-    by: float
+class Turns:
+    """Speech as a bot gives it in a conversation: each turn is flushed, and a pause follows."""
+
+    seconds: float = 1.0
+    pause: float = 1.0  # on average
+    count: int = 15
+
+    @property
+    def speech_seconds(self) -> float:
+        return round(self.count * self.seconds, 6)
 
     def __str__(self) -> str:
-        return f"{self.event} {self.percent:g}% by {self.by:g} s"
+        return f"{self.count} turns of {self.seconds:g} s, {self.pause:g} s apart"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +60,12 @@ class Row:
     sweep: str | None = None
     parameter: str | None = None
     value: str | None = None
+    turns: Turns | None = None
 
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(**{**stored, "goals": tuple(Goal(**goal) for goal in stored["goals"])})
+    @property
+    def course(self) -> str:
+        """All that is done to the speech."""
+        return f"{self.path}, in {self.turns}" if self.turns else self.path
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +79,9 @@ class Spec:
     seed: int = 0
     presence_by: tuple[float, ...] = (1.5, 4.0)
     payload_by: tuple[float, ...] = (2.0, 4.0, 8.0)
+    verified_by: tuple[float, ...] = (4.0, 8.0)
+    strength: tuple[float, ...] = (1.0,)
+    max_age: float = LIVE_MAX_AGE
     oracle: bool = True
     wrong_key: bool = True
     quality: bool = True
@@ -78,12 +95,25 @@ class Spec:
         for carrier in self.carriers:
             if carrier not in NAMES:
                 raise unknown("carrier", carrier, NAMES)
+        for strength in self.strength:
+            checked_strength(strength)
+        checked_max_age(self.max_age)
 
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
-        values: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in stored.items()}
-        values["rows"] = tuple(map(Row.from_dict, stored["rows"]))
-        return cls(**values)
+    def objection(self, goal: Goal, turns: Turns | None) -> str | None:
+        """Why no table of this matrix could judge the goal."""
+        if goal.event in BOUND_EVENTS and BINDING_CARRIER not in self.carriers:
+            return f"only {BINDING_CARRIER} gives `{goal.event}` events"
+        if goal.by is None:
+            return None
+        if turns and not goal.of_speech:
+            return f'a path of turns is timed in speech; write "{goal} of speech"'
+        if goal.of_speech and not turns:
+            return "only a path with `turns` is timed in seconds of speech"
+        if turns and goal.by > turns.speech_seconds:
+            return f"the turns hold {turns.speech_seconds:g} s of speech; raise their `count`"
+        if not turns and goal.by > max(self.seconds):
+            return f"the clips end at {max(self.seconds):g} s; raise `seconds`"
+        return None
 
 
 @contextmanager
@@ -95,25 +125,29 @@ def located(place: str) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from None
 
 
-def load_spec(file: Path) -> Spec:
+def load_spec(file: Path, **changes: Any) -> Spec:
+    """`changes` override the file's settings."""
     with located(str(file)), file.open("rb") as stream:
         data = stream.read(MAX_SPEC_BYTES + 1)
         if len(data) > MAX_SPEC_BYTES:
             raise LaidlineError(f"a matrix file has at most {MAX_SPEC_BYTES} bytes")
         try:
-            return parse_spec(tomllib.loads(data.decode("utf-8-sig")))
+            return _parse_spec(data.decode("utf-8-sig"), changes)
         except UnicodeDecodeError:
             raise LaidlineError("not UTF-8 text, which TOML requires") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise LaidlineError(f"not TOML: {error}") from None
 
 
-def parse_spec(table: dict[str, Any]) -> Spec:
-    settings = _read_table(table, {**_SETTINGS, "path": _several(_of(dict, "a [[path]] table"))})
+def _parse_spec(source: str, changes: dict[str, Any]) -> Spec:
+    readers = {**_SETTINGS, "path": _several(_of(dict, "a [[path]] table"))}
+    settings = _read_table(tomllib.loads(source), readers) | changes
+    entries = settings.pop("path", ())
+    spec = Spec((), **settings)
     rows: list[Row] = []
-    for position, entry in enumerate(settings.pop("path", ()), 1):
+    for position, entry in enumerate(entries, 1):
         with located(f"[[path]] {position}"):
-            rows += _rows(entry)
+            rows += _rows(entry, spec, partial(_line_of, source, position))
             if len(rows) > MAX_ROWS:
                 raise LaidlineError(f"a matrix has at most {MAX_ROWS} paths, sweeps included")
     if not rows:
@@ -121,34 +155,63 @@ def parse_spec(table: dict[str, Any]) -> Spec:
     [(name, count)] = Counter(row.name for row in rows).most_common(1)
     if count > 1:
         raise LaidlineError(f"{count} paths are named {name!r}; give each its own name")
-    return Spec(tuple(rows), **settings)
+    return replace(spec, rows=tuple(rows))
 
 
-def _rows(entry: dict[str, Any]) -> Iterator[Row]:
-    readers = {"name": _text, "path": _path, "sweep": _sweep, "goals": _several(_goal)}
+def _line_of(source: str, position: int, text: str) -> int:
+    """Of a string in the `position`th path, since tomllib keeps no line numbers."""
+    headers = [found.start() for found in _PATH_HEADER.finditer(source)]
+    start = headers[position - 1] if position <= len(headers) else 0
+    found = re.compile(rf"""^[^#\n]*["']{re.escape(text)}["']""", re.MULTILINE).search(
+        source, start
+    )
+    return source.count("\n", 0, found.start() if found else start) + 1
+
+
+def _goals(
+    texts: Iterable[str], turns: Turns | None, spec: Spec, line_of: Callable[[str], int]
+) -> Iterator[Goal]:
+    for text in texts:
+        try:
+            goal = parse_goal(text)
+            if objection := spec.objection(goal, turns):
+                raise LaidlineError(f'the goal "{goal}" cannot be judged: {objection}')
+        except LaidlineError as error:
+            raise LaidlineError(f"line {line_of(text)}: {error}") from None
+        yield goal
+
+
+def _rows(entry: dict[str, Any], spec: Spec, line_of: Callable[[str], int]) -> Iterator[Row]:
+    texts = _several(_of(str, "text in quotes"))
+    readers = {"name": _text, "path": _path, "sweep": _sweep, "goals": texts, "turns": _turns}
     given = _read_table(entry, readers)
     if "path" not in given:
         raise LaidlineError('needs a path, such as path = "amr-nb:12.2 > loss:5"')
-    path, goals, sweep = given["path"], given.get("goals", ()), given.get("sweep", {})
+    path, sweep, turns = given["path"], given.get("sweep", {}), given.get("turns")
+    goals = tuple(dict.fromkeys(_goals(given.get("goals", ()), turns, spec, line_of)))
     name = given.get("name", path)
     used = _PLACEHOLDER.findall(path)
     for parameter in used:
         if parameter not in (*sweep, *_FILLED_BY_THE_RUN):
             raise unknown("placeholder", parameter, (*sweep, *_FILLED_BY_THE_RUN))
     for parameter in sweep:
+        if parameter == "strength" and parameter not in used:
+            raise LaidlineError("to sweep it, put `strength = [1, 0.6]` at the top of the file")
         if parameter not in used:
             raise LaidlineError(f"sweeps {parameter!r}, but the path has no {{{parameter}}}")
         if parameter not in _PLACEHOLDER.findall(name):
             name += f", {parameter} {{{parameter}}}"
     if not sweep:
-        yield Row(name, path, goals)
+        yield Row(name, path, goals, turns=turns)
         return
     *_, last = sweep
     span = f"{sweep[last][0]} to {sweep[last][-1]}"
     for values in itertools.product(*sweep.values()):
         chosen = dict(zip(sweep, values, strict=True))
         curve = _filled(name, chosen | {last: span})
-        yield Row(_filled(name, chosen), _filled(path, chosen), goals, curve, last, chosen[last])
+        yield Row(
+            _filled(name, chosen), _filled(path, chosen), goals, curve, last, chosen[last], turns
+        )
 
 
 def _filled(template: str, values: dict[str, str]) -> str:
@@ -217,11 +280,13 @@ def _sweep(value: Any) -> dict[str, tuple[str, ...]]:
     return sweep
 
 
-def _goal(value: Any) -> Goal:
-    found = _GOAL.fullmatch(_text(value).lower())
-    if not found or float(found[2]) > 100:
-        raise LaidlineError(f'expected a goal such as "payload 90% by 4 s", got {value!r}')
-    return Goal(found[1], float(found[2]), float(found[3]))
+def _turns(value: Any) -> Turns:
+    table = _of(dict, "a table such as { seconds = 1, pause = 1, count = 15 }")(value)
+    readers = {"seconds": _seconds, "pause": _seconds, "count": _of(int, "a whole number")}
+    turns = Turns(**_read_table(table, readers))
+    if not 1 <= turns.count <= MAX_SECONDS / (turns.seconds + turns.pause):
+        raise LaidlineError(f"count is 1 or more, and all last at most {MAX_SECONDS} s with pauses")
+    return turns
 
 
 _SETTINGS: dict[str, Reader] = {
@@ -233,5 +298,10 @@ _SETTINGS: dict[str, Reader] = {
     "seed": _of(int, "a whole number"),
     "presence_by": _distinct(_seconds),
     "payload_by": _distinct(_seconds),
+    "verified_by": _distinct(_seconds),
+    "strength": _distinct(
+        lambda value: float(checked_strength(_of((int, float), "a number")(value)))
+    ),
+    "max_age": _of((int, float), "a number of seconds"),
     **{field.name: _of(bool, "true or false") for field in fields(Spec) if field.type is bool},
 }

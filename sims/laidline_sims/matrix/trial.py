@@ -2,33 +2,30 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from laidline_sims.clips import RATE, Clip, read_excerpt
 from laidline_sims.corpus import typed_path
-from laidline_sims.journal import Record, check_build
-from laidline_sims.listening import events_in
-from laidline_sims.matrix.quality import quality_of
-from laidline_sims.path import PhonePath, parse_path
+from laidline_sims.matrix.forgeries import Arrival, Course, Forger
+from laidline_sims.matrix.spec import Turns
 from laidline_sims.sound import Signal
-from laidline_stream.base.events import Event, Foreign, Payload, Presence
+from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.base import Carrier
 from laidline_stream.marking.marker import Marker
 from laidline_stream.payload import MAX_ID
-from laidline_stream.payload.decode import SoftWord
-from laidline_stream.payload.keys import Key, Keyring
-from laidline_stream.payload.trellis import TRELLIS
-from laidline_stream.payload.verifier import Verifier
+from laidline_stream.payload.keys import Key
 
-_MOST_LEAD_SECONDS = 8  # marked audio before the cut: up to a whole cycle of either carrier
-_NOW = 1.8e9  # marks are dated, and a trial must be the same audio each time
-_FRAME = RATE // 50
+FRAME_SECONDS = 0.02
+
+_MOST_LEAD_SECONDS = 8  # marked audio before the cut
+_FRAME = round(FRAME_SECONDS * RATE)
+# Marks are dated, so each trial draws a time. It is a past one, as `detect` expects of a replay.
+_EARLIEST, _LATEST = 1.70e9, 1.73e9
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +43,7 @@ class Places:
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    """What all of one carrier's trials share."""
+    """What all of the trials of one carrier and strength share."""
 
     carrier: str
     weights: str | None
@@ -55,6 +52,10 @@ class Setup:
     seed: int
     places: Places
     paths: tuple[str, ...]
+    turns: tuple[Turns | None, ...]  # for each path
+    forges: bool  # some path needs a second voice
+    strength: float
+    max_age: float
     recordings: str  # a digest of the noise and room files that the paths use
     oracle: bool
     wrong_key: bool
@@ -75,93 +76,78 @@ class Trial:
     number: int
     clip: Clip
     seconds: float
+    other: Clip | None = None  # a forger's voice
 
 
 @dataclass(frozen=True, slots=True)
 class Marked:
     id: int
     start: float  # of the cut, in the clip
+    spoken_at: float  # Unix time at the cut
     original: Signal
     sent: Signal  # its landmarks are the starts of the marker's frames
 
 
-def mark(trial: Trial) -> Marked:
+def mark(trial: Trial, turns: Turns | None = None) -> Marked:
+    """As one turn of the trial's length, or as these."""
     setup = trial.setup
     rng = np.random.default_rng([setup.seed, trial.number, 0])
     id = int(rng.integers(MAX_ID + 1))
-    length = round(trial.seconds * RATE)
-    spare = max(0, int(trial.clip.seconds * RATE) - length)
-    start = int(rng.integers(spare + 1))
+    count, length = (
+        (turns.count, round(turns.seconds * RATE)) if turns else (1, round(trial.seconds * RATE))
+    )
+    start = int(rng.integers(max(0, int(trial.clip.seconds * RATE) - count * length) + 1))
     lead = min(start, int(rng.integers(_MOST_LEAD_SECONDS * RATE)))
-    file = Path(setup.places.corpus, trial.clip.name)
-    audio = read_excerpt(file, (start - lead) / RATE, (lead + length) / RATE)
-    marker = Marker(setup.key(), id, RATE, carrier=setup.load_carrier(), clock=lambda: _NOW)
-    marked = np.concatenate([marker.feed(audio), np.asarray(marker.flush())])
-    frames = (np.arange(0, len(audio), _FRAME) - lead) / RATE
-    return Marked(id, start / RATE, Signal(audio[lead:], RATE), Signal(marked[lead:], RATE, frames))
+    spoken_at = rng.uniform(_EARLIEST, _LATEST)
+    audio = _speech(setup, trial.clip, start - lead, lead + count * length)
+    pauses = np.rint(rng.uniform(0.5, 1.5, count) * (turns.pause if turns else 0) * RATE).astype(
+        int
+    )
+
+    position = -lead
+    marker = Marker(
+        setup.key(),
+        id,
+        RATE,
+        carrier=setup.load_carrier(),
+        strength=setup.strength,
+        clock=lambda: spoken_at + position / RATE,
+    )
+    pieces = []
+    for turn, pause in zip(
+        np.split(audio, lead + length * np.arange(1, count)), pauses, strict=True
+    ):
+        pieces += [marker.feed(turn), np.asarray(marker.flush()), np.zeros(pause, np.float32)]
+        position += len(turn) + pause
+    frames = np.arange(0, len(audio), _FRAME) - lead
+    frames += (np.cumsum(pauses) - pauses)[np.maximum(frames, 0) // length]
+    sent = Signal(np.concatenate(pieces)[lead:], RATE, frames / RATE)
+    return Marked(id, start / RATE, spoken_at, Signal(audio[lead:], RATE), sent)
+
+
+def _speech(setup: Setup, clip: Clip, start: int, length: int) -> Floats:
+    """A clip that runs out begins again."""
+    file, whole = Path(setup.places.corpus, clip.name), round(clip.seconds * RATE)
+    if start + length <= whole:
+        return read_excerpt(file, start / RATE, length / RATE)
+    return np.resize(np.roll(read_excerpt(file, 0, clip.seconds), -start), length)
 
 
 @functools.lru_cache(maxsize=4096)
-def _parsed(text: str, places: Places, recordings: str) -> PhonePath:
-    return parse_path(text, places.fill)
+def _course(text: str, places: Places, recordings: str) -> Course:
+    return Course(text, places.fill)
 
 
-def send(trial: Trial, marked: Marked, path: str) -> Signal:
+def send(trial: Trial, marked: Marked, path: str) -> Arrival:
     """Every path gets the same random numbers, so a sweep's points differ in the setting alone."""
     setup = trial.setup
+
+    def voice() -> Signal:
+        """Half a clip away from the cut, so that the words differ even in a corpus of one."""
+        clip = trial.other or trial.clip
+        start = round((marked.start + clip.seconds / 2) % clip.seconds * RATE)
+        return Signal(_speech(setup, clip, start, len(marked.sent.samples)), RATE)
+
     rng = np.random.default_rng([setup.seed, trial.number, 1])
-    return _parsed(path, setup.places, setup.recordings).process(marked.sent, rng)
-
-
-def run_trial(trial: Trial) -> Record:
-    setup = trial.setup
-    check_build(setup.carrier, setup.weights, setup.build)
-    marked = mark(trial)
-    return {
-        "clip": trial.clip.name,
-        "start": marked.start,
-        "id": marked.id,
-        "quality": quality_of(marked.original, marked.sent, setup.quality),
-        "outcomes": [_outcome(setup, marked, send(trial, marked, path)) for path in setup.paths],
-    }
-
-
-def _outcome(setup: Setup, marked: Marked, heard: Signal) -> Record:
-    key, carrier = setup.key(), setup.load_carrier()
-    events = events_in(heard, [key], carrier)
-    claims = [event for event in events if isinstance(event, Payload | Foreign)]
-    right = [e for e in claims if isinstance(e, Payload) and e.id == marked.id]
-    presence = [event for event in events if isinstance(event, Presence)]
-    outcome: Record = {
-        "presence": _first_time(presence),
-        "payload": _first_time(right),
-        "wrong": len(claims) - len(right),
-    }
-    if setup.wrong_key:
-        # Keys play no part until presence, so without it the second reading would be the same.
-        again = events_in(heard, [setup.key("wrong")], carrier) if presence else []
-        outcome["wrong_key"] = sum(isinstance(event, Payload) for event in again)
-    if setup.oracle:
-        soft = _aligned_word(setup, marked, heard)
-        finding = Verifier(Keyring([key])).judge(soft, 0.0)
-        outcome["oracle"] = finding is not None and finding.id == marked.id
-        outcome["oracle_nats"] = round(soft.evidence(soft.code.encode(key.seal(marked.id))), 1)
-    return outcome
-
-
-def _first_time(events: Sequence[Event]) -> float | None:
-    return events[0].t if events else None
-
-
-def _aligned_word(setup: Setup, marked: Marked, heard: Signal) -> SoftWord:
-    carrier = setup.load_carrier()
-    audio = heard.at_rate(carrier.sample_rate).samples
-    starts = np.rint(heard.landmarks * carrier.sample_rate).astype(int)
-    starts[marked.sent.landmarks < 0] = -1  # a delay must not bring back what was cut off
-    if setup.carrier == "ripple":
-        from laidline_stream.carriers.ripple import oracle as ripple
-
-        return SoftWord(ripple.aligned_soft_bits(audio, starts, setup.weights), TRELLIS)
-    from laidline_stream.carriers.audioseal import oracle as audioseal
-
-    return SoftWord(audioseal.aligned_soft_bits(cast(Any, carrier), audio, starts))
+    course = _course(path, setup.places, setup.recordings)
+    return course.send(marked.sent, rng, Forger(setup.load_carrier(), voice))

@@ -4,7 +4,8 @@ import statistics
 from collections.abc import Callable
 from dataclasses import replace
 
-from laidline_sims.matrix.results import Cell, Results
+from laidline_sims.matrix.cell import Cell
+from laidline_sims.matrix.results import Results
 from laidline_sims.matrix.spec import Row, Spec
 from laidline_stream.base.errors import LaidlineError
 
@@ -30,8 +31,8 @@ def worst_paths(spec: Spec, run: Callable[[Spec, str], Results]) -> Spec:
     `run(spec, name)` runs one round. The search uses another seed than the result, so that
     measuring the winners does not repeat the luck that chose them.
     """
-    if len(spec.carriers) * len(spec.seconds) > 1:
-        raise LaidlineError("the worst-path search takes one carrier and one clip length")
+    if len(spec.carriers) * len(spec.strength) * len(spec.seconds) > 1:
+        raise LaidlineError("the worst-path search takes one carrier, strength and clip length")
     search = replace(
         spec,
         trials=min(spec.trials, _SEARCH_TRIALS),

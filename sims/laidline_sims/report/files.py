@@ -2,26 +2,35 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from laidline_sims.matrix.results import Cell, Results, summary
+from laidline_sims.matrix.cell import Cell
+from laidline_sims.matrix.goals import BOUND_EVENTS
+from laidline_sims.matrix.results import Results, Table, summary
+from laidline_sims.matrix.strength import strength_sweeps
 from laidline_sims.report import text
 from laidline_sims.report.html import matrix_page
+from laidline_sims.report.junit import junit_xml
 from laidline_stream.cli.main import printable
 
 REPORT = "report.html"
 
 
 def write_reports(results: Results, folder: Path) -> None:
-    results.save(folder)
-    cells = [_place(t.carrier, c) | summary(t, c) for t, c in results.cells()]
+    quietest = {sweep.place: sweep.quietest for sweep in strength_sweeps(results)}
+    results.save(folder, quietest_strength=quietest)
+    cells = [
+        _place(t.carrier, c) | summary(t, c) | {"strength": t.strength} for t, c in results.cells()
+    ]
     columns = dict.fromkeys(name for cell in reversed(cells) for name in cell)
     _write_csv(folder / "results.csv", columns, cells)
     _write_csv(folder / "trials.csv", next(_trials(results)), _trials(results))
     (folder / "results.md").write_text("\n".join(_markdown(results)), "utf-8")
-    (folder / REPORT).write_text(matrix_page(results), "utf-8")
+    (folder / "junit.xml").write_bytes(junit_xml(results))
+    (folder / REPORT).write_text(matrix_page(results, folder), "utf-8")
 
 
 def _place(carrier: str, cell: Cell) -> dict[str, Any]:
@@ -48,6 +57,11 @@ def _trials(results: Results) -> Iterator[dict[str, Any]]:
                 "oracle": cell.oracle and int(cell.oracle[number]),
                 "oracle_nats": cell.oracle_nats and cell.oracle_nats[number],
                 **{name: trial["quality"].get(name) for name in ("snr_db", "pesq_wb", "stoi")},
+                "strength": table.strength,
+                **{f"{event}_s": cell.times(event)[number] for event in BOUND_EVENTS},
+                "verdict": cell.verdict and cell.verdict[number],
+                "forgery_verified": cell.fooled and int(cell.fooled[number]),
+                "reason": cell.reason(number),
             }
 
 
@@ -67,23 +81,37 @@ def _inert(value: Any) -> Any:
 
 
 def _markdown(results: Results) -> Iterator[str]:
-    def row(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(map(_plain, cells))} |"
-
+    for strengths in strength_sweeps(results):
+        yield _plain(f"{strengths.place}: {strengths.advice}") + "\n"
     for table in results.tables:
         yield f"## {_plain(results.title)}: {table.title}\n"
         headings = [" ".join(heading) for heading in text.headings(table)]
-        yield row(["Path", *headings, "Remarks"])
+        yield from _grid(headings, table.genuine, partial(text.entries, table))
+        yield from _grid(text.FORGERY_HEADINGS, table.forged, text.forgery_entries)
+        yield from (f"- {_plain(line)}" for line in _findings(results, table))
+        yield ""
+    yield from (f"{_plain(line)}\n" for line in text.explanations(results) + text.caveats(results))
+
+
+def _findings(results: Results, table: Table) -> Iterator[str]:
+    yield from (f"{e.name}: {judgement}" for e in results.not_run for judgement in e.judgements)
+    yield from (f"{sweep.name}: {sweep.breaking_point}" for sweep in table.sweeps)
+    yield from (f"{what}: {figure} ({more})" for what, figure, more in text.facts(results, table))
+
+
+def _grid(
+    headings: Sequence[str], cells: list[Cell], entries: Callable[[Cell], list[text.Entry]]
+) -> Iterator[str]:
+    def row(*values: str) -> str:
+        return f"| {' | '.join(map(_plain, values))} |"
+
+    if cells:
+        yield row("Path", *headings, "Remarks")
         yield f"|---|{'--:|' * len(headings)}---|"
-        for cell in table.cells:
-            yield row(
-                [cell.row.name, *(e.text for e in text.entries(table, cell)), text.remark(cell)]
-            )
+        for cell in cells:
+            remarks = "; ".join(map(str, (*text.remarks(cell), *cell.judgements)))
+            yield row(cell.row.name, *(entry.text for entry in entries(cell)), remarks)
         yield ""
-        yield from (f"- {_plain(s.name)}: {_plain(s.breaking_point)}" for s in table.sweeps)
-        yield from (f"- {what}: {figure} ({more})" for what, figure, more in text.facts(table))
-        yield ""
-    yield from (f"{_plain(line)}\n" for line in (text.LEGEND, *text.caveats(results)))
 
 
 def _plain(line: str) -> str:

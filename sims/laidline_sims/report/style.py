@@ -34,12 +34,23 @@ _SETTINGS: Any = {
     "svg.hashsalt": "laidline",  # the same results give the same file
     "text.parse_math": False,  # names are text, dollar signs and all
 }
+_SEE_THROUGH = {
+    "savefig.transparent": True,
+    "grid.color": GREY,
+    "grid.alpha": 0.25,
+    "axes.edgecolor": GREY,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+}
 
 
 @contextmanager
-def figure(width: float, height: float) -> Iterator[Figure]:
+def figure(width: float, height: float, see_through: bool = False) -> Iterator[Figure]:
     """Draw and save inside the block."""
-    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
+    with (
+        matplotlib.rc_context(_SETTINGS | (_SEE_THROUGH if see_through else {})),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield Figure((width, height), layout="constrained")
 
