@@ -1,5 +1,6 @@
 """HOST:PORT, as people type and read it."""
 
+import ipaddress
 from collections.abc import Hashable
 from urllib.parse import urlsplit
 
@@ -8,6 +9,13 @@ from laidline_stream.base.errors import LaidlineError
 
 def address(host: Hashable, port: Hashable) -> str:
     return f"[{host}]:{port}" if ":" in str(host) else f"{host}:{port}"
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
 
 
 def parse_address(text: str) -> tuple[str, int]:

@@ -23,6 +23,8 @@ COMMANDS = {
     "listen": ("read live from RTP, a sound card or standard input", None),
     "trace": ("find the record of each id in a recording", None),
     "serve": ("read calls from gateways, with an HTTP API and a live page", "server"),
+    "check": ("check a call's signed report, offline", None),
+    "signing": ("list, rotate or revoke the keys that sign reports", None),
     "relay": ("mark an RTP leg on its way through", None),
     "doctor": ("check this machine's carriers, codecs and devices", None),
     "simulate": ("send a recording through a simulated phone path", "sims"),

@@ -22,6 +22,7 @@ from laidline_stream.cli.main import report, say
 from laidline_stream.cli.options import add_reading_options, load_keys, reading_options
 from laidline_stream.cli.output import SteadyPrinter, drop_unwritten
 from laidline_stream.cli.rtp_options import add_allow_option, add_rtp_options, rtp_options
+from laidline_stream.cli.signing import add_signing_key_option
 
 if TYPE_CHECKING:
     from laidline_stream.server.server import Server
@@ -65,6 +66,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--retention", type=float, metavar="DAYS", help="delete older records (default: keep all)"
     )
+
+    add_signing_key_option(parser)
+    parser.add_argument("--public-name", metavar="TEXT", help="on the card (default: its host)")
 
     add = parser.add_argument_group("secrets and webhooks").add_argument
     for name, (variable, meaning) in _SECRETS.items():
@@ -135,6 +139,8 @@ def _settings(args: argparse.Namespace) -> Settings:
         sip_advertise=args.sip_advertise,
         tls=_tls(args.tls_cert, args.tls_key),
         public_url=args.public_url,
+        public_name=args.public_name,
+        signing_key=args.signing_key,
         webrtc_host=args.webrtc_host,
         rtp_ports=_port_range(args.rtp_ports),
         rtp_options=rtp_options(args),

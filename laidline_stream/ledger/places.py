@@ -5,6 +5,7 @@ from pathlib import Path
 
 DB_VARIABLE = "LAIDLINE_DB"
 IDS_VARIABLE = "LAIDLINE_IDS"
+SIGNING_KEY_VARIABLE = "LAIDLINE_SIGNING_KEY"
 
 
 def state_folder() -> Path:
@@ -14,6 +15,10 @@ def state_folder() -> Path:
 
 def counter_path() -> Path:
     return Path(os.environ.get(IDS_VARIABLE) or state_folder() / "ids.sqlite")
+
+
+def signing_key_path(given: Path | None) -> Path:
+    return Path(given or os.environ.get(SIGNING_KEY_VARIABLE) or state_folder() / "signing.json")
 
 
 def default_url() -> str:

@@ -2,7 +2,6 @@
 
 import base64
 import hmac
-import ipaddress
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from laidline_stream.base.addresses import is_loopback
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.scopes import Scope, names, needed_for
 
@@ -18,13 +18,6 @@ GRANTED = web.RequestKey("granted", Scope)  # what the request may do
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 _TWILIO_PATH = "/streams/twilio"
 _ALL_BUT_MARK = Scope.SEND | Scope.READ | Scope.ADMIN
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def twilio_signature(auth_token: str, url: str) -> str:

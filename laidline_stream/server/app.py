@@ -15,6 +15,7 @@ from laidline_stream.server.connections import NO_DESCRIPTOR, SHORTAGE
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.refusals import Refused
 from laidline_stream.server.routes.calls import Calls
+from laidline_stream.server.routes.proof import Proof
 from laidline_stream.server.routes.records import Records
 from laidline_stream.server.routes.registration import Registrations
 from laidline_stream.server.routes.requests import MAX_BODY_BYTES
@@ -103,6 +104,7 @@ def build_app(
     app.on_response_prepare.append(add_headers)
     for part in (WebSockets(hub), Registrations(hub), Uploads(hub), Status(hub, reload_keys), page):
         app.add_routes(part.routes())
+    app.add_routes(Proof(hub).routes())  # before /calls/ID, whose ID may hold slashes
     app.add_routes([*Calls(hub).routes(), *Records(hub, hooks).routes()])
     app.add_routes(_whip_routes(hub))
     return app

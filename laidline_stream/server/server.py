@@ -8,13 +8,12 @@ from typing import Any, Self, Unpack
 
 from aiohttp import web
 
-from laidline_stream.base.addresses import address
+from laidline_stream.base.addresses import address, is_loopback
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.ledger.threads import off_loop
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
 from laidline_stream.payload.keys import Key, Keyring
-from laidline_stream.server.access import is_loopback
 from laidline_stream.server.app import build_app
 from laidline_stream.server.calls import route_fault
 from laidline_stream.server.gateways.audiosocket import AudioSocket

@@ -3,6 +3,7 @@
 import math
 import ssl
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.rtp import RtpOptions
@@ -22,6 +23,9 @@ class Settings:
     sip_advertise: str | None = None  # our address as SIP peers reach it, behind NAT
     tls: ssl.SSLContext | None = None
     public_url: str | None = None
+    public_name: str | None = None  # on the card
+    public_verify: bool = False
+    signing_key: Path | None = None
     webrtc_host: str | None = None
     rtp_ports: range = range(1)  # for SIP and registered calls; port 0 lets the system pick
     rtp_options: RtpOptions = field(default_factory=RtpOptions)
