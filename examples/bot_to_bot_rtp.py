@@ -7,7 +7,7 @@ from contextlib import aclosing
 import numpy as np
 from offline import OUR_KEY, PARTNER_KEY, speech, streamed, throwaway_ids
 
-from laidline_stream import Key, Payload, listen
+from laidline_stream import Key, Verified, listen
 from laidline_stream.integrations import BotCall, warm_up
 from laidline_stream.rtp.sender import packetize
 from laidline_stream.sources.rtp import RtpSource
@@ -33,7 +33,7 @@ async def speak(name: str, key: Key, to: tuple[str, int], goes_first: bool) -> N
 async def identify(name: str, source: RtpSource, key: Key) -> None:
     async with aclosing(listen(source, [key])) as events:
         async for event in events:
-            if isinstance(event, Payload):
+            if isinstance(event, Verified):
                 print(f"{name} hears issuer {event.issuer}, id {event.id}, at {event.t:.1f} s")
                 return
 
@@ -50,6 +50,6 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    warm_up()
     with throwaway_ids():
+        warm_up()
         asyncio.run(main())

@@ -51,14 +51,14 @@ class Speaker(io.AudioOutput):
 
 async def main() -> None:
     session: AgentSession[None] = AgentSession(vad=None, turn_handling={"turn_detection": "manual"})
-    session.input.audio = Microphone(bot_speech(PARTNER_KEY, 4242, RATE, seconds=5))
+    session.input.audio = Microphone(bot_speech(PARTNER_KEY, 4242, RATE, seconds=8))
     session.output.audio = speaker = Speaker()
 
     call = BotCall(OUR_KEY, [PARTNER_KEY], reference="room-17", on_record=print)
     await attach(session, call)
     await session.start(Agent(instructions="Be brief."))
 
-    await session.say("Hello.", audio=audio_frames(speech(RATE, seconds=5)))
+    await session.say("Hello.", audio=audio_frames(speech(RATE, seconds=8)))
     caller = await call.verdict(timeout=30)
     print(f"the caller is {caller.verdict}: issuer {caller.issuer}, id {caller.id}")
     await session.aclose()
@@ -69,6 +69,6 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    warm_up()
     with throwaway_ids():
+        warm_up()
         asyncio.run(main())

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 
@@ -39,7 +40,8 @@ async def streamed(audio: bytes, rate: int) -> AsyncIterator[bytes]:
 
 @contextmanager
 def throwaway_ids() -> Iterator[None]:
-    """Keep these keys out of the machine's real id counter. A real bot needs nothing like it."""
+    """Keep these keys out of the machine's real ledger. A real bot needs nothing like it."""
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["LAIDLINE_IDS"] = f"{folder}/ids.sqlite"
-        yield
+        places = {"LAIDLINE_IDS": f"{folder}/ids.sqlite", "LAIDLINE_DB": f"sqlite:///{folder}/db"}
+        with patch.dict(os.environ, places):
+            yield

@@ -38,7 +38,7 @@ async def main() -> None:
 
     @worker.event_handler("on_pipeline_started")
     async def converse(*_: object) -> None:
-        for audio in frames(bot_speech(PARTNER_KEY, 4242, 8000, seconds=5), 8000):
+        for audio in frames(bot_speech(PARTNER_KEY, 4242, 8000, seconds=8), 8000):
             await worker.queue_frame(InputAudioRawFrame(audio, 8000, 1))
         caller = await call.verdict(timeout=30)
         print(f"the caller is {caller.verdict}: issuer {caller.issuer}, id {caller.id}")
@@ -53,6 +53,6 @@ async def main() -> None:
 
 if __name__ == "__main__":
     logger.disable("pipecat")
-    warm_up()
     with throwaway_ids():
+        warm_up()
         asyncio.run(main())

@@ -11,7 +11,7 @@ RATE = 8000
 
 
 def decide(caller: CallerVerdict) -> str:
-    # Only `verified` is authenticated: anyone can make a mark that is merely `present`.
+    # Only `verified` vouches for the words: anyone can put a mark that they heard on their own.
     if not caller.verified:
         return f"carry on ({caller.verdict})"
     if caller.issuer == OUR_KEY.issuer:
@@ -39,6 +39,6 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    warm_up()
     with throwaway_ids():
+        warm_up()
         asyncio.run(main())

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
 from functools import partial
 from typing import Self, cast
@@ -20,10 +21,12 @@ from laidline_stream.integrations.listener import CALLER, CallerVerdict, Listene
 from laidline_stream.integrations.outlet import Outlet, Part
 from laidline_stream.integrations.safe_marker import SafeMarker, Samples
 from laidline_stream.integrations.side import Side
-from laidline_stream.integrations.unmarked import Unmarked
 from laidline_stream.integrations.voice import IdSource, MarkedCall, Voice, warm_carrier
 from laidline_stream.ledger import IdCounter, Ledger, LedgerError
+from laidline_stream.ledger.unmarked import Unmarked
+from laidline_stream.marking import checked_strength
 from laidline_stream.payload.keys import Key, Keyring
+from laidline_stream.reading.settings import LIVE_MAX_AGE, checked_max_age
 from laidline_stream.reading.warmup import warm_reading
 from laidline_stream.streams import ReadingOptions
 
@@ -60,7 +63,7 @@ class BotCall:
     """Hand it to a framework's adapters, or use it as `async with`. It belongs to one loop.
 
     `key` marks, and `keys` are the other issuers to verify. Without `key` it only reads.
-    Callbacks may be plain or async.
+    Callbacks may be plain or async. `clock` gives Unix time, to date our speech and judge theirs.
     """
 
     def __init__(
@@ -78,15 +81,24 @@ class BotCall:
         read_carriers: CarrierChoices = None,
         weights: Weights = None,
         device: str = "auto",
+        strength: float = 1.0,
+        max_age: float | None = LIVE_MAX_AGE,
+        clock: Callable[[], float] = time.time,
     ) -> None:
         own = Keyring([] if key is None else [key])
         if key and id is not None and not callable(id):
             key.seal(id)  # refuses an id out of range now, and not in the middle of the call
         self._key, self._id = key, id
+        self._strength, self._clock = checked_strength(strength), clock
         held_keys = keys if isinstance(keys, Keyring) else frozenset([*own, *Keyring(keys)])
         self._models = Models(carrier, weights, device, shares_weights=True)
         reading = ReadingOptions(
-            carrier=read_carriers, weights=weights, device=device, shares_weights=key is not None
+            carrier=read_carriers,
+            weights=weights,
+            device=device,
+            shares_weights=key is not None,
+            max_age=checked_max_age(max_age),
+            clock=clock,
         )
         self._on_start, self._on_record = on_start, on_record
         self._failures = Failures(reference, on_failure)
@@ -201,9 +213,9 @@ class BotCall:
         timeout: float | None,  # noqa: ASYNC109 - running out of time gives a verdict too
         stream: str | None = None,
     ) -> CallerVerdict:
-        """Wait for a payload, a foreign read or the end of the audio, `timeout` s at most.
+        """Wait for a decision or the end of the audio, `timeout` s at most.
 
-        It covers `stream`, or is the strongest over all streams.
+        It covers `stream`, or is the first by precedence of all streams' verdicts.
         """
         return await self.listener.verdict(timeout, stream)
 
@@ -228,7 +240,7 @@ class BotCall:
         await self._stop(self._reading)
 
     def new_marker(self) -> SafeMarker:
-        return SafeMarker(self._voice)
+        return SafeMarker(self._voice, self._clock)
 
     def hear_frame(self, audio: Samples, sample_rate: int, stream: str) -> None:
         """`hear` for int16 of any channel count. An error ends reading, and not the call."""
@@ -241,7 +253,7 @@ class BotCall:
     async def _load_voice(self) -> None:
         assert self._key
         with self._failures.caught("marking"):
-            await self._voice.load(self._key, self._id, self._models)
+            await self._voice.load(self._key, self._id, self._models, self._strength)
 
     async def _load_reading(self, keys: Iterable[Key], options: ReadingOptions) -> None:
         self._journal.follow(self.listener.events())
@@ -254,11 +266,7 @@ class BotCall:
     async def _stop(self, side: Side) -> None:
         await side.stop()
         if not (self._marking.running or self._reading.running):
-            spoken = self._voice.unmarked
-            self._kept.end(
-                marked_seconds=round(spoken.marked_seconds, 3),
-                unmarked_seconds=round(spoken.unmarked_seconds, 3),
-            )
+            self._kept.end(**self._voice.unmarked.totals())
             await self._ledger.kept()
 
     def _announce(self) -> None:
@@ -285,9 +293,12 @@ async def read_verdict(
     carrier: CarrierChoices = None,
     weights: Weights = None,
     device: str = "auto",
+    max_age: float | None = LIVE_MAX_AGE,
 ) -> CallerVerdict:
     """Read mono audio until its verdict is known, it ends, or `timeout` seconds have passed."""
-    async with BotCall(None, keys, read_carriers=carrier, weights=weights, device=device) as call:
+    async with BotCall(
+        None, keys, read_carriers=carrier, weights=weights, device=device, max_age=max_age
+    ) as call:
         reading = asyncio.create_task(call.read(chunks, sample_rate))
         reading.add_done_callback(lambda _: call.listener.hang_up())
         try:

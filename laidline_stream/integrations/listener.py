@@ -20,6 +20,8 @@ from laidline_stream.streams import ReadingOptions
 
 CALLER = "caller"
 
+_LOOK_SECONDS = 0.2  # a verdict can also firm up with no event, as verified speech goes on
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CallerVerdict:
@@ -28,11 +30,11 @@ class CallerVerdict:
     verdict: Verdict
     stream: str | None = None
     carrier: str | None = None
-    issuer: int | None = None  # with `id`, only when verified
+    issuer: int | None = None  # with `id`, whenever a payload verified, whatever the verdict
     id: int | None = None
     foreign_issuer: int | None = None  # outside the keyring, so unauthenticated
     speech_seconds: float = 0.0
-    cause: str | None = None  # why it is insufficient
+    cause: str | None = None  # why the verdict is no firmer
 
     @property
     def verified(self) -> bool:
@@ -151,7 +153,8 @@ class Listener:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not (self._failed or self._is_settled(stream)):
-                    await self._changed.wait()
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._changed.wait(), _LOOK_SECONDS)
         return min(
             map(self._verdict_of, self._inlets_of(stream)),
             key=lambda found: PRECEDENCE.index(found.verdict),

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from laidline_stream.integrations.unmarked import Unmarked
+from laidline_stream.ledger.unmarked import Unmarked
 from laidline_stream.marking.marker import Marker
 
 Samples = NDArray[Any]  # (samples, channels), int16 or float
@@ -26,7 +26,7 @@ class Owner(Protocol):
     threaded: bool
     unmarked: Unmarked
 
-    def new_marker(self, sample_rate: int) -> Marker: ...
+    def new_marker(self, sample_rate: int, clock: Callable[[], float]) -> Marker: ...
 
     def failed(self, error: Exception) -> None: ...
 
@@ -37,8 +37,9 @@ class SafeMarker:
     Await one call at a time, and flush before the rate, type or channel count changes.
     """
 
-    def __init__(self, owner: Owner) -> None:
-        self._owner = owner
+    def __init__(self, owner: Owner, clock: Callable[[], float]) -> None:
+        self._owner, self._clock = owner, clock
+        self._now = 0.0  # read once a step, since channels dated apart would spoil a downmix
         self._markers: list[Marker] = []  # one a channel; they agree, so a downmix still reads
         self._held: Samples = np.empty((0, 1), np.int16)  # as it came
         self._rate = 1
@@ -72,8 +73,11 @@ class SafeMarker:
         stale, self._discards_done = discards != self._discards_done, discards
 
         def work() -> Samples:
+            self._now = self._clock()
             if not markers:
-                markers.extend(self._owner.new_marker(rate) for _ in range(channels))
+                markers.extend(
+                    self._owner.new_marker(rate, lambda: self._now) for _ in range(channels)
+                )
             elif stale:
                 for marker in markers:
                     marker.discard()

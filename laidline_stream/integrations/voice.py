@@ -14,9 +14,9 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import Models
 from laidline_stream.carriers.base import Carrier
 from laidline_stream.integrations.failures import Failures
-from laidline_stream.integrations.unmarked import Unmarked
 from laidline_stream.ledger import IdCounter, Ledger, Record
 from laidline_stream.ledger.threads import off_loop
+from laidline_stream.ledger.unmarked import Unmarked
 from laidline_stream.marking.marker import Marker
 from laidline_stream.marking.warmup import warm_marking
 from laidline_stream.payload.keys import Key
@@ -56,6 +56,7 @@ class Voice:
     _key: Key
     _id: int
     _carrier: Carrier[Any]
+    _strength: float
 
     def __init__(
         self,
@@ -74,9 +75,11 @@ class Voice:
         self._start = datetime.now(UTC)
         self._taking: asyncio.Task[None] | None = None
 
-    async def load(self, key: Key, ids: int | IdSource | None, models: Models) -> None:
+    async def load(
+        self, key: Key, ids: int | IdSource | None, models: Models, strength: float
+    ) -> None:
         """If the ledger is slow to give an id, this returns, and marking begins once it has."""
-        self._start = datetime.now(UTC)
+        self._start, self._strength = datetime.now(UTC), strength
         self._key, self._carrier = key, await asyncio.to_thread(warm_carrier, models)
         self.unmarked.carrier = self._carrier.name
         # A ripple frame costs less than the trip to a thread; an AudioSeal step would stall calls.
@@ -115,8 +118,15 @@ class Voice:
             self._taking.cancel()
         self.unmarked.end()
 
-    def new_marker(self, sample_rate: int) -> Marker:
-        return Marker(self._key, self._id, sample_rate, carrier=self._carrier)
+    def new_marker(self, sample_rate: int, clock: Callable[[], float]) -> Marker:
+        return Marker(
+            self._key,
+            self._id,
+            sample_rate,
+            carrier=self._carrier,
+            strength=self._strength,
+            clock=clock,
+        )
 
     def failed(self, error: Exception) -> None:
         self._failures.report("marking", error)
@@ -135,6 +145,5 @@ class Voice:
             start=self._start,
             reference=self._record.reference,
             carrier=self._carrier.name,
-            marked_seconds=round(self.unmarked.marked_seconds, 3),
-            unmarked_seconds=round(self.unmarked.unmarked_seconds, 3),
+            **self.unmarked.totals(),
         )

@@ -14,7 +14,7 @@ from sqlalchemy import false, update
 
 from laidline_stream.ledger import issuing, search, tables
 from laidline_stream.ledger.counter import IdCounter
-from laidline_stream.ledger.database import Database
+from laidline_stream.ledger.database import Database, LedgerError
 from laidline_stream.ledger.outbox import Outbox
 from laidline_stream.ledger.places import IDS_VARIABLE, counter_path, default_url, ledger_url
 from laidline_stream.ledger.record import Kind, Record
@@ -70,6 +70,17 @@ class Ledger:
         """Raises unless records can be written."""
         with self.database.writing() as connection:
             connection.execute(update(tables.issuers).where(false()).values(used=0))
+
+    def check_for_marking(self, fresh_ids: bool) -> None:
+        """Raises unless ids can be recorded. An id of one's own needs no state folder, though."""
+        try:
+            self.check()
+        except LedgerError as error:
+            if fresh_ids or not self._is_default:
+                raise
+            log.warning("the id will not be recorded: %s", error)
+        if fresh_ids and (counter := self.counter()):
+            counter.check()
 
     def counter(self) -> IdCounter | None:
         """The file that ids are counted in as well, if programs without a ledger may use it."""

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from laidline_codecs import open_decoder, open_encoder
-from laidline_stream import Key, Payload
+from laidline_stream import Detector, Key, Payload
 from laidline_stream.audio.pcm import to_int16
 from laidline_stream.audio.resample import Resampler
 from laidline_stream.integrations import BotCall
-from support import KEY, detect, mark, speech
+from support import KEY, clock, detect, mark, speech
 
 RATE = 24_000
 FRAME = RATE // 50
@@ -19,7 +19,7 @@ AUDIOSEAL = {"carrier": "audioseal", "weights": Path(__file__).parents[1] / "aud
 
 
 def new_call(keys=(OTHER_KEY,), **options):
-    return BotCall(KEY, keys, **{"id": 77, "read_carriers": "ripple", **options})
+    return BotCall(KEY, keys, **{"id": 77, "read_carriers": "ripple", "clock": clock, **options})
 
 
 def voice(seconds, index=0, rate=RATE):
@@ -51,6 +51,37 @@ def over_g711(audio, rate=RATE):
 
 def ids_in(audio, rate=RATE):
     return [event.id for event in detect(audio, rate) if isinstance(event, Payload)]
+
+
+class FarEnd:
+    """What the other party hears of a bot, on a clock that only the audio moves."""
+
+    def __init__(self):
+        self._now = clock()
+        self._detector = Detector([KEY], 8000, carrier="ripple", max_age=300, clock=self.clock)
+        self._events = []
+
+    def clock(self):
+        return self._now
+
+    def carry(self, audio, then_pause):
+        self._now += len(audio) / RATE
+        self._events += self._detector.feed(over_g711(np.pad(audio, (0, RATE // 2))))
+        self._events += self._detector.skip(round((then_pause - 0.5) * 8000))
+        self._now += then_pause
+
+    def assert_verified(self):
+        *events, summary = self._events + self._detector.close()
+        assert [event.event for event in events] == ["presence", "payload", "verified"]
+        assert (summary.verdict, summary.id, summary.max_age) == ("verified", 77, 300)
+
+
+def bot_turns():
+    """Each turn's audio, whether it is barged in on, and the pause after it. One is a long hold."""
+    lengths = [2, 1, 3, 1.5, 2.5, 1, 3, 2]
+    ends = (np.cumsum(lengths) * RATE).astype(int)
+    for n, audio in enumerate(np.split(voice(sum(lengths)), ends[:-1])):
+        yield audio, n in (2, 6), 360 if n == 3 else 0.613 + n / 7
 
 
 def is_close(marked, original):

@@ -76,8 +76,8 @@ async def test_short_turns_with_pauses_give_the_payload_once(lengths, index):
         for turn in turns(lengths, index):
             line += [await say(call, turn), pause(rng.uniform(0.3, 2.5))]
     events = detect(over_g711(np.concatenate(line)), 8000)
-    assert names(events) == ["presence", "payload", "summary"]
-    assert events[1].id == 77
+    assert names(events) == ["presence", "payload", "verified", "summary"]
+    assert (events[1].id, events[-1].verdict) == (77, "verified")
 
 
 @pytest.mark.parametrize("index", range(4))

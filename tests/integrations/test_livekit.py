@@ -17,6 +17,8 @@ from livekit.agents.voice.transcription import TranscriptSynchronizer
 from integrations.talk import (
     FRAME,
     RATE,
+    FarEnd,
+    bot_turns,
     break_marker,
     ids_in,
     is_close,
@@ -275,16 +277,35 @@ async def test_a_sinks_error_reaches_the_speech_and_ends_its_segment():
         output.close()
 
 
+@pytest.mark.usefixtures("no_stalls")
+async def test_turns_with_barge_ins_and_a_long_hold_end_verified():
+    far, speaker = FarEnd(), Speaker()
+    async with started(new_call(clock=far.clock), speaker) as session:
+        for audio, barged, pause in bot_turns():
+            speech = session.say(
+                "", audio=(then_nothing if barged else stream_of)(frames_of(audio))
+            )
+            if barged:
+                await until(lambda: len(speaker.frames) > 120)
+                speech.interrupt()
+            await speech
+            await until(lambda: speaker.turns)
+            far.carry(audio_of(speaker.turns.pop())[: 37_000 if barged else None], pause)
+    far.assert_verified()
+
+
 async def test_the_sessions_input_is_read_without_our_echo():
     call, microphone, tasks = new_call(), Microphone(), asyncio.all_tasks()
     async with started(call, speaker := Speaker(), source=microphone) as session:
         microphone.frames.put_nowait(frames_of(voice(0.02))[0])
         await session.say("", audio=stream_of(frames_of(voice(4))))
-        for frame in frames_of(np.concatenate([audio_of(speaker.turns[0]) // 4, other_bot(4)])):
+        for frame in frames_of(np.concatenate([audio_of(speaker.turns[0]) // 4, other_bot(8)])):
             microphone.frames.put_nowait(frame)
         assert (await call.verdict(60)).id == 5
     assert call.echo_heard
-    assert [event.event async for event in call.events()] == ["presence", "payload", "summary"]
+    *events, summary = [event async for event in call.events()]
+    assert [event.event for event in events] == ["presence", "payload", "verified"]
+    assert summary.verdict == "verified"
     await until(lambda: asyncio.all_tasks() == tasks)
 
 

@@ -30,6 +30,8 @@ from pipecat.workers.runner import WorkerRunner
 from integrations.talk import (
     FRAME,
     RATE,
+    FarEnd,
+    bot_turns,
     break_marker,
     ids_in,
     is_close,
@@ -124,6 +126,24 @@ async def test_twelve_short_turns_leave_the_transport_marked():
     assert [(r.id, r.reference, r.marked_seconds) for r in records] == [(77, "CA1", 12)]
 
 
+@pytest.mark.usefixtures("no_stalls")
+async def test_turns_with_barge_ins_and_a_long_hold_end_verified():
+    far = FarEnd()
+    async with running(BotMarker(new_call(clock=far.clock))) as (worker, tap):
+
+        def sent():
+            return audio_of(tap.of(TTSAudioRawFrame))
+
+        for audio, barged, pause in bot_turns():
+            tap.frames.clear()
+            await worker.queue_frames(frames_of(audio))
+            await until(lambda audio=audio: len(sent()) >= len(audio) - RATE // 10)
+            await worker.queue_frame(end := InterruptionFrame() if barged else TTSStoppedFrame())
+            await until(lambda end=end: tap.of(type(end)))
+            far.carry(sent()[: 37_000 if barged else None], pause)
+    far.assert_verified()
+
+
 @pytest.mark.parametrize("kind", [TTSAudioRawFrame, SpeechOutputAudioRawFrame, OutputAudioRawFrame])
 async def test_frames_keep_their_type_fields_and_order(kind):
     frames = frames_of(voice(1), kind, transport_destination="side", interruptible=False)
@@ -210,8 +230,8 @@ async def test_failures_do_not_break_the_call(monkeypatch):
 async def test_events_are_pushed_as_frames_before_the_end():
     reader, handled = CallerReader(call := new_call(reference="CA1")), []
     reader.add_event_handler("on_mark_event", lambda _, event: handled.append(event))
-    bot = frames_of(other_bot(4), UserAudioRawFrame, user_id="bot")
-    person = frames_of(voice(4), InputAudioRawFrame)
+    bot = frames_of(other_bot(8), UserAudioRawFrame, user_id="bot")
+    person = frames_of(voice(8), InputAudioRawFrame)
     async with running(reader) as (worker, tap):
         await worker.queue_frames(
             sent := [f for pair in zip(bot, person, strict=True) for f in pair]
@@ -225,6 +245,7 @@ async def test_events_are_pushed_as_frames_before_the_end():
         ("bot", "presence"),
         ("bot", "payload"),
         ("bot", "verified"),
+        ("bot", "verified"),  # the summary
         ("caller", "unmarked"),
     ]
     assert isinstance(tap.frames[-1], EndFrame)

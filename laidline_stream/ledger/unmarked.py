@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from laidline_stream.base.events import Event
-from laidline_stream.ledger import MarkingFailed, Record
-from laidline_stream.ledger.failure import marking_cause
+from laidline_stream.ledger.failure import MarkingFailed, marking_cause
+from laidline_stream.ledger.record import Record
 
 OUR_STREAM = "bot"
 
@@ -15,10 +15,12 @@ _RECOVERED_SECONDS = 2.0  # of marking in a row; failures closer together count 
 class Unmarked:
     """Each stretch gives an event as it begins and one as it ends, and a line in the record."""
 
-    def __init__(self, record: Record, report: Callable[[Event], object]) -> None:
+    def __init__(
+        self, record: Record, report: Callable[[Event], object], stream: str = OUR_STREAM
+    ) -> None:
         self.carrier: str | None = None
         self.marked_seconds = self.unmarked_seconds = 0.0
-        self._record, self._report = record, report
+        self._record, self._report, self._stream = record, report, stream
         self._cause = "marking had not started"
         self._stretch: MarkingFailed | None = None
         self._before = 0.0  # unmarked seconds, as the stretch began
@@ -46,12 +48,19 @@ class Unmarked:
             self._report(replace(self._so_far(), ongoing=False))
             self._stretch = None
 
+    def totals(self) -> dict[str, float]:
+        """As a record's fields."""
+        return {
+            "marked_seconds": round(self.marked_seconds, 3),
+            "unmarked_seconds": round(self.unmarked_seconds, 3),
+        }
+
     def _begin(self) -> None:
         self._marked_since = 0.0
         if not self._stretch:
             self._before = self.unmarked_seconds
             self._stretch = MarkingFailed(
-                stream=OUR_STREAM,
+                stream=self._stream,
                 t=round(self.marked_seconds + self.unmarked_seconds, 3),
                 carrier=self.carrier,
                 call_id=self._record.reference,
