@@ -6,13 +6,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from laidline_stream.audio.headerless import UNTOLD, Headerless
 from laidline_stream.audiofile import AudioFile, StrPath, write_audio
 from laidline_stream.base.arrays import Floats
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import Event, Payload, Summary
+from laidline_stream.captures.channels import ChannelMarker, leaders_of
 from laidline_stream.captures.recordings import OnProgress, read_track
 from laidline_stream.captures.spool import rereadable
 from laidline_stream.marking.marker import Marker
@@ -22,7 +21,7 @@ from laidline_stream.streams import StreamSet
 
 @dataclass(frozen=True, slots=True)
 class MarkedFile:
-    markers: Sequence[Marker]  # one for each channel
+    markers: Sequence[Marker]  # one for each channel, or for each set of near-identical ones
     seconds: float
     damaged_packets: int  # of the input, which were skipped
     headerless: Headerless | None  # the output's format, if it does not state its own
@@ -40,6 +39,7 @@ def mark_file(
 ) -> MarkedFile:
     """`new_marker` takes the sample rate, and is called once for each channel, in order.
 
+    Near-identical channels count as one, and share its mark, so that a downmix still reads.
     `name` and `headerless` are as for `read_file`, and `target`'s suffix picks its format.
     Raises `LaidlineError`, leaving `target` as it was, unless a payload reads back under `key`.
     """
@@ -47,9 +47,10 @@ def mark_file(
     with rereadable(source) as path, AudioFile(path, 0, name, headerless) as file:
         if file.tracks > 1:
             raise LaidlineError(f"{name}: has {file.tracks} audio tracks; mark one at a time")
-        markers = [new_marker(file.sample_rate) for _ in range(file.channels)]
-        witness = _Witness(key, markers)
         bare = (file.headerless or UNTOLD).for_writing(os.fspath(target), file.sample_rate)
+        channels = ChannelMarker(leaders_of(file), lambda: new_marker(file.sample_rate))
+        markers = channels.markers
+        witness = _Witness(key, markers[0], file.channels)
 
         def check(written: Path) -> None:
             if cause := file.doubt or file.damage:
@@ -62,7 +63,7 @@ def mark_file(
                 if not _has_payload(events):
                     raise LaidlineError(f"{target}: not written: {witness.cause(name)}")
 
-        blocks = witness.watch(_marked_blocks(file, markers, progress))
+        blocks = witness.watch(_marked_blocks(file, channels, progress))
         write_audio(
             target, blocks, file.sample_rate, file.channels, file.deep, headerless=bare, check=check
         )
@@ -70,16 +71,17 @@ def mark_file(
 
 
 def _marked_blocks(
-    file: AudioFile, markers: Sequence[Marker], progress: OnProgress | None
+    file: AudioFile, channels: ChannelMarker, progress: OnProgress | None
 ) -> Iterator[Floats]:
     try:
         for block in file:
-            yield np.stack([m.feed(channel) for m, channel in zip(markers, block, strict=True)])
+            yield channels.feed(block)
             if progress:
-                progress(markers[0].marked_seconds / file.duration if file.duration else 0.0)
+                seconds = channels.markers[0].marked_seconds
+                progress(seconds / file.duration if file.duration else 0.0)
     except LaidlineError as error:
         raise LaidlineError(f"{file.name}: {error}") from None
-    yield np.array([marker.flush() for marker in markers], np.float32)
+    yield channels.flush()
 
 
 def _has_payload(events: Iterable[Event]) -> bool:
@@ -89,10 +91,10 @@ def _has_payload(events: Iterable[Event]) -> bool:
 class _Witness:
     """Reads the marked audio before it is encoded, to tell its faults from the format's."""
 
-    def __init__(self, key: Key, markers: Sequence[Marker]) -> None:
-        self._carrier, self._rate = markers[0].carrier, markers[0].sample_rate
+    def __init__(self, key: Key, marker: Marker, channels: int) -> None:
+        self._carrier, self._rate = marker.carrier, marker.sample_rate
         self._streams = StreamSet([key], carrier=self._carrier)
-        self._inlets = [self._streams.open(str(n)) for n in range(len(markers))]
+        self._inlets = [self._streams.open(str(n)) for n in range(channels)]
         self._read = False
 
     def watch(self, blocks: Iterable[Floats]) -> Iterator[Floats]:

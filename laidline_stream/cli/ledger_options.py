@@ -3,6 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from laidline_stream.payload import MAX_ID
+
 if TYPE_CHECKING:
     from laidline_stream.ledger import Ledger
 
@@ -14,6 +16,17 @@ def add_db_option(parser: argparse.ArgumentParser) -> None:
         help="the ledger: sqlite:///PATH or postgresql://... "
         "(default: LAIDLINE_DB, or a file in the state folder)",
     )
+
+
+def add_id_options(parser: argparse.ArgumentParser, each: str) -> None:
+    parser.add_argument(
+        "--id",
+        type=int,
+        metavar="N",
+        help=f"from 0 to {MAX_ID} (default: a fresh one for each {each})",
+    )
+    parser.add_argument("--reference", metavar="TEXT", help="kept with the id, for `trace`")
+    add_db_option(parser)
 
 
 def open_ledger(args: argparse.Namespace) -> Ledger:

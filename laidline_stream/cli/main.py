@@ -31,6 +31,7 @@ COMMANDS = {
     "matrix": ("measure what survives over many paths", "sims"),
     "compare": ("compare two matrix runs", "sims"),
     "null": ("count false alarms on unmarked audio", "sims"),
+    "forge": ("try to forge marks without the key", "sims"),
     "train": ("train the ripple carrier", "train"),
 }
 

@@ -1,7 +1,8 @@
-"""Replaces each packet's payload with the same audio, marked. No socket or clock is used."""
+"""Replaces each packet's payload with the same audio, marked. No socket is used."""
 
 import logging
 import math
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,10 +14,13 @@ from numpy.typing import NDArray
 
 from laidline_codecs import CodecError
 from laidline_codecs.rtp_payloads import PayloadCodec
+from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers import CarrierChoice, Models, Weights
+from laidline_stream.marking import checked_strength
 from laidline_stream.marking.marker import Marker
 from laidline_stream.payload.keys import Key
 from laidline_stream.reading.timeline import HEARD_GAP_SECONDS
+from laidline_stream.relay.calls import Call
 from laidline_stream.relay.plainness import Plainness
 from laidline_stream.rtp import RtpOptions, diagnosis
 from laidline_stream.rtp import packet as wire
@@ -30,6 +34,9 @@ DELAY_SECONDS = {"ripple": 0.11, "audioseal": 0.55}
 _MOST_QUEUED = 4096  # past this, packets of a burst leave early
 _MOST_SSRCS = 16
 _MOST_GAP_LEAD = 2 * HEARD_GAP_SECONDS
+_HOLD_SECONDS = 1.0  # with no audio, after which speech is a new turn and is dated anew
+_CHURN_SECONDS = 10.0
+_USUAL_PACKET_SECONDS, _LONGEST_PACKET_SECONDS = 0.02, 0.2
 _WARN_AFTER = 10
 _REST_PACKETS = 25  # passed on after a failure, before a new marker is tried
 
@@ -48,23 +55,42 @@ class RelayCounts:
 class _Run:
     """Consecutive audio in one codec, on its way through one marker."""
 
-    def __init__(self, codec: PayloadCodec, marker: Marker) -> None:
+    def __init__(self, codec: PayloadCodec, new_marker: Callable[[int], Marker | None]) -> None:
         self.codec = codec
         self.plainness = Plainness(codec)
         self.fed = 0
-        self._marker = marker
-        self._marked = np.zeros(0, np.int16)
+        self._new_marker = new_marker
+        self._marker: Marker | None = None  # until the call has its id, audio waits unfed
+        self._unfed = self._marked = np.zeros(0, np.int16)
         self._taken = 0
 
     def feed(self, samples: NDArray[np.int16]) -> None:
         self.fed += len(samples)
-        self._marked = np.concatenate([self._marked, self._marker.feed(samples)])
+        self._unfed = np.concatenate([self._unfed, samples])
+        self._mark()
 
-    def take(self, span: range) -> NDArray[np.int16]:
-        """Spans are taken in order. One that is still held back is due, so it is flushed out."""
-        if span.stop > self._taken + len(self._marked):
+    def _mark(self) -> None:
+        self._marker = self._marker or self._new_marker(self.codec.sample_rate)
+        if self._marker and len(self._unfed):
+            unfed, self._unfed = self._unfed, self._unfed[:0]
+            self._marked = np.concatenate([self._marked, self._marker.feed(unfed)])
+
+    def end_turn(self) -> None:
+        if self._marker and self._marker.held_samples:
             tail = cast(NDArray[np.int16], self._marker.flush())
             self._marked = np.concatenate([self._marked, tail])
+
+    def take(self, span: range) -> NDArray[np.int16] | None:
+        """Spans are taken in order. One that is still held back is due, so it is flushed out.
+
+        None if there is no id yet.
+        """
+        self._mark()
+        if not self._marker:
+            self._unfed, self._taken = self._unfed[span.stop - self._taken :], span.stop
+            return None
+        if span.stop > self._taken + len(self._marked):
+            self.end_turn()
         taken = self._marked[span.start - self._taken : span.stop - self._taken]
         self._marked, self._taken = self._marked[span.stop - self._taken :], span.stop
         return taken
@@ -73,7 +99,9 @@ class _Run:
 class _Sender:
     """One SSRC."""
 
-    def __init__(self, terms: Terms, new_marker: Callable[[int], Marker]) -> None:
+    def __init__(self, terms: Terms, call: Call, new_marker: Callable[..., Marker]) -> None:
+        self.call = call
+        self.heard_at: float | None = None
         self.unmarked_run = 0
         self.rest: int | None = None  # once it has failed, the packets until it is replaced
         self._types = PayloadTypes(terms)
@@ -82,6 +110,17 @@ class _Sender:
         self._last: tuple[wire.RtpPacket, int] | None = None  # with its length in ticks
         self._last_at = self._bridged_until = -math.inf
         self._last_gap = 0
+
+    def _marker_for(self, sample_rate: int) -> Marker | None:
+        id = self.call.id()
+        return None if id is None else self._new_marker(id, sample_rate)
+
+    def seconds_since_last(self, arrival: float) -> float:
+        """Stands for the length of a packet that cannot be decoded."""
+        last, self.heard_at = self.heard_at, arrival
+        if last is None or arrival - last > _LONGEST_PACKET_SECONDS:
+            return _USUAL_PACKET_SECONDS
+        return arrival - last
 
     def feed(self, packet: wire.RtpPacket, arrival: float) -> tuple[_Run, range] | None:
         """Where the packet's marked samples will be; None if it has none. Raises `CodecError`."""
@@ -103,7 +142,7 @@ class _Sender:
         if self._run and self._run.codec is codec:
             self._bridge(self._run, packet, arrival)
         else:
-            self._run = _Run(codec, self._new_marker(codec.sample_rate))
+            self._run = _Run(codec, self._marker_for)
         self._run.plainness.hear(packet, ticks)
         self._last, self._last_at = (packet, ticks), arrival
         self._run.feed(samples)
@@ -121,6 +160,8 @@ class _Sender:
 
     def _bridge(self, run: _Run, packet: wire.RtpPacket, arrival: float) -> None:
         """Mark a gap as silence, so that the mark keeps step with the timestamps."""
+        if arrival - self._last_at > _HOLD_SECONDS:
+            run.end_turn()
         last, ticks = cast(tuple[wire.RtpPacket, int], self._last)
         gap = wire.timestamp_step(packet.timestamp, last.timestamp + ticks)
         seconds = gap / run.codec.clock_rate
@@ -141,19 +182,22 @@ class _Sender:
 class _Waiting:
     datagram: bytes
     due: float
-    audio: tuple[_Sender, _Run, range] | None = None
+    sender: _Sender | None = None  # if it is audio
+    seconds: float = 0.0
+    placed: tuple[_Run, range] | None = None  # if it is on its way through a marker
 
 
 class RtpMarker:
     """Marks one sender's datagrams. Each leaves `delay` seconds after it came, header unchanged.
 
     What cannot be marked goes on unchanged, since the call matters more; it is counted and logged.
+    In place of `id`, the relay gives a function that opens a `Call` for each SSRC.
     """
 
     def __init__(
         self,
         key: Key,
-        id: int,
+        id: int | Callable[[int], Call],
         *,
         options: RtpOptions | None = None,
         counts: RelayCounts | None = None,
@@ -161,13 +205,18 @@ class RtpMarker:
         weights: Weights = None,
         device: str = "auto",
         strength: float = 1.0,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        key.seal(id)  # a bad id fails here, not at the first packet
+        if not callable(id):
+            key.seal(id)  # a bad id fails here, not at the first packet
+        self._open_call = id if callable(id) else lambda _: Call(id)
         self.carrier = Models(carrier, weights, device).for_marking()
         self.delay = DELAY_SECONDS[self.carrier.name]
         self.counts = counts or RelayCounts()
         self._terms = (options or RtpOptions()).terms()
-        self._new_marker = partial(Marker, key, id, carrier=self.carrier, strength=strength)
+        self._new_marker = partial(
+            Marker, key, carrier=self.carrier, strength=checked_strength(strength), clock=clock
+        )
         self._senders: dict[int, _Sender] = {}
         self._queue: deque[_Waiting] = deque()
         self._warned = False
@@ -188,15 +237,17 @@ class RtpMarker:
         if packet is None:
             self.counts.other += 1
             return
-        sender = self._sender(packet.ssrc)
+        waiting.sender = sender = self._sender(packet.ssrc, arrival)
+        waiting.seconds = sender.seconds_since_last(arrival)
         if sender.rest:
             sender.rest -= 1
-            self.counts.unmarked += 1
             return
         try:
             if placed := sender.feed(packet, arrival):
-                waiting.audio = (sender, *placed)
+                run, span = waiting.placed = placed
+                waiting.seconds = len(span) / run.codec.sample_rate
             else:
+                waiting.sender = None
                 self.counts.other += 1
         except CodecError as error:
             self._left_unmarked(sender, str(error))
@@ -208,38 +259,58 @@ class RtpMarker:
         leaving = []
         while (due := self.next_due) is not None and due <= now:
             waiting = self._queue.popleft()
-            leaving.append(
-                self._marked(waiting.datagram, *waiting.audio)
-                if waiting.audio
-                else waiting.datagram
-            )
+            leaving.append(self._leaving(waiting))
         return leaving
 
-    def _sender(self, ssrc: int) -> _Sender:
+    def close(self) -> None:
+        """End each call's record, once all has been taken."""
+        while self._senders:
+            self._senders.popitem()[1].call.end()
+
+    def _leaving(self, waiting: _Waiting) -> bytes:
+        if not (sender := waiting.sender):
+            return waiting.datagram
+        if waiting.placed and (marked := self._marked(waiting.datagram, sender, *waiting.placed)):
+            self.counts.marked += 1
+            sender.call.marked(waiting.seconds)
+            return marked
+        self.counts.unmarked += 1
+        sender.call.passed(waiting.seconds)
+        return waiting.datagram
+
+    def _sender(self, ssrc: int, arrival: float) -> _Sender:
         sender = self._senders.pop(ssrc, None)
         if sender is None or sender.rest == 0:
-            sender = _Sender(self._terms, self._new_marker)
+            call = sender.call if sender else self._new_call(ssrc, arrival)
+            sender = _Sender(self._terms, call, self._new_marker)
         self._senders[ssrc] = sender
-        if len(self._senders) > _MOST_SSRCS:
-            del self._senders[next(iter(self._senders))]
         return sender
 
-    def _marked(self, datagram: bytes, sender: _Sender, run: _Run, span: range) -> bytes:
+    def _new_call(self, ssrc: int, arrival: float) -> Call:
+        if len(self._senders) >= _MOST_SSRCS:
+            oldest = self._senders.pop(next(iter(self._senders)))
+            if arrival - (oldest.heard_at or 0) < _CHURN_SECONDS:
+                return oldest.call  # SSRCs that never settle must not use up the issuer's ids
+            oldest.call.end()
+        return self._open_call(ssrc)
+
+    def _marked(self, datagram: bytes, sender: _Sender, run: _Run, span: range) -> bytes | None:
         if sender.rest is not None:
-            self.counts.unmarked += 1
-            return datagram
+            return None
         try:
             samples, where = run.take(span), wire.payload_span(datagram)
+            if samples is None:
+                self._left_unmarked(sender, sender.call.why_no_id)
+                return None
             if not run.plainness.is_sure():
                 raise CodecError(diagnosis.malformed(run.codec.format))
             payload = run.codec.encode(samples, datagram[where])
         except CodecError as error:
             self._left_unmarked(sender, str(error))
-            return datagram
+            return None
         except Exception as error:
             self._fail(sender, error)
-            return datagram
-        self.counts.marked += 1
+            return None
         sender.unmarked_run = 0
         return datagram[: where.start] + payload + datagram[where.stop :]
 
@@ -248,11 +319,11 @@ class RtpMarker:
         if not self.counts.failures:
             log.error("marking failed, and audio goes on UNMARKED until it resumes", exc_info=error)
         self.counts.failures += 1
-        self.counts.unmarked += 1
+        sender.call.failed(error)
         sender.rest = _REST_PACKETS
 
     def _left_unmarked(self, sender: _Sender, cause: str) -> None:
-        self.counts.unmarked += 1
+        sender.call.failed(LaidlineError(cause))
         sender.unmarked_run += 1
         if sender.unmarked_run == _WARN_AFTER and not self._warned:
             log.warning("audio is going on UNMARKED: %s", cause)

@@ -5,17 +5,20 @@ import ipaddress
 import logging
 import math
 import socket
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from laidline_stream.base.addresses import address
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.base.events import Event
 from laidline_stream.carriers import CarrierChoice, Weights
 from laidline_stream.marking.warmup import warm_marking
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
 from laidline_stream.payload.keys import Key
+from laidline_stream.relay.calls import Calls
 from laidline_stream.relay.marking import RelayCounts, RtpMarker
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.stream import EVICTABLE_SECONDS
@@ -51,6 +54,7 @@ class _Forwarder:
 
     def close(self) -> None:
         self._send_due(math.inf)
+        self._marker.close()
         if self._timer:
             self._timer.cancel()
         self._loop.remove_reader(self._outward)
@@ -82,15 +86,20 @@ class RtpRelay:
     """Takes RTP at `listen` and sends it on to `to`, marked. Replies go back unchanged.
 
     RTCP on the next port up is relayed too. Off loopback, `allow` must list the senders' networks.
+    Each sender gets a fresh id from the ledger `db`, unless `id` is given. `on_event` takes each
+    `MarkingFailed`, on the event loop.
     """
 
     def __init__(
         self,
         key: Key,
-        id: int,
-        listen: tuple[str, int],
-        to: tuple[str, int],
+        id: int | None = None,
+        listen: tuple[str, int] | None = None,
+        to: tuple[str, int] | None = None,
         *,
+        db: str | None = None,
+        reference: str | None = None,
+        on_event: Callable[[Event], object] | None = None,
         options: RtpOptions | None = None,
         allow: Iterable[str] = (),
         max_calls: int = MAX_CALLS,
@@ -98,22 +107,26 @@ class RtpRelay:
         weights: Weights = None,
         device: str = "auto",
         strength: float = 1.0,
+        clock: Callable[[], float] = time.time,
     ) -> None:
+        if listen is None or to is None:
+            raise LaidlineError("the relay needs both addresses: listen and to")
         if max_calls < 1:
             raise LaidlineError(f"the limit on calls must be over 0, got {max_calls}")
         if not 0 < to[1] < 65535:
             raise LaidlineError(f"the port to send to is a number from 1 to 65534, got {to[1]}")
         self.counts = RelayCounts()
+        self._calls = Calls(key, id, db, reference, on_event)
         self._new_marker = partial(
             RtpMarker,
             key,
-            id,
             options=options,
             counts=self.counts,
             carrier=carrier,
             weights=weights,
             device=device,
             strength=strength,
+            clock=clock,
         )
         self._listen, self._to = listen, to
         self._allow = AllowList(allow)
@@ -123,14 +136,15 @@ class RtpRelay:
         self._told: set[str] = set()
 
     async def bind(self) -> tuple[str, int]:
-        """Open the port and load the carrier, unless that is done."""
+        """Open the port and the ledger, and load the carrier, unless that is done."""
         if not self._sockets:
             self._family, self._target = await udp.resolve(*self._to)
             self._sockets = await udp.bind_rtp(*self._listen, self._allow)
             self._listen = self._sockets[0].getsockname()[:2]
             try:
                 self._refuse_loop()
-                await asyncio.to_thread(lambda: warm_marking(self._new_marker().carrier))
+                await asyncio.to_thread(lambda: warm_marking(self._new_marker(0).carrier))
+                await self._calls.start()
             except BaseException:
                 self._close_ports()
                 raise
@@ -151,6 +165,7 @@ class RtpRelay:
             for sock in self._sockets:
                 loop.remove_reader(sock)
             self._close_ports()
+            await self._calls.kept()
 
     def _refuse_loop(self) -> None:
         host, target = (ipaddress.ip_address(end[0]) for end in (self._listen, self._target))
@@ -182,9 +197,8 @@ class RtpRelay:
         except OSError as error:
             self._tell_once(f"cannot send to {address(host, port + offset)}: {error.strerror}")
             return None
-        legs[sender] = _Forwarder(
-            self._new_marker(), outward, lambda data: inward.sendto(data, sender)
-        )
+        marker = self._new_marker(partial(self._calls.open, address(*sender[:2])))
+        legs[sender] = _Forwarder(marker, outward, lambda data: inward.sendto(data, sender))
         return legs[sender]
 
     def _evict(self, legs: dict[Address, _Forwarder]) -> bool:

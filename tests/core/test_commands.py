@@ -9,7 +9,7 @@ from laidline_stream import Key
 from laidline_stream.audio.pcm import to_int16
 from laidline_stream.audiofile import AudioFile, read_mono, write_audio
 from laidline_stream.cli.main import main
-from support import json_lines, mark, need_program, run_cli, speech
+from support import clock, json_lines, mark, need_program, run_cli, speech
 
 
 @pytest.fixture
@@ -39,13 +39,14 @@ def verdicts(out):
 
 def test_keygen_mark_detect(cli):
     write_wav("in.wav", speech(16000, 5))
-    status, out, _ = cli("keygen new.key --issuer 513")
+    status, out, _ = cli("keygen new.key --issuer 513 --name desk")
     assert status == 0 and "shared secret" in out and Key.load("new.key").secret.hex() not in out
     assert cli("mark in.wav out.wav --key new.key --id 99")[::2] == (0, "")
     assert len(read_mono("out.wav", 16000)) == 5 * 16000
     status, out, _ = cli("detect out.wav --key bot.key --key new.key --json")
-    _, payload, summary = json_lines(out)
+    _, payload, verified, summary = json_lines(out)
     assert (status, payload["issuer"], payload["id"], payload["stream"]) == (0, 513, 99, "out.wav")
+    assert (verified["event"], verified["name"]) == ("verified", "desk")
     assert summary["verdict"] == "verified" and "ripple" in summary["carriers"]
     text = cli("detect out.wav --key new.key --carrier ripple")[1]
     assert "issuer 513 id 99" in text and "audioseal not checked" in text and "\x1b" not in text
@@ -53,10 +54,39 @@ def test_keygen_mark_detect(cli):
 
 @pytest.mark.parametrize("suffix", ["flac", "mp3", "m4a", "opus", "aiff"])
 def test_mark_writes_the_format_that_the_suffix_names(cli, suffix):
-    write_wav("in.wav", speech(22050, 4), speech(22050, 4, 2), rate=22050)
+    write_wav("in.wav", speech(22050, 6), speech(22050, 6, 2), rate=22050)
     assert cli(f"mark in.wav out.{suffix} --key bot.key --id 5")[::2] == (0, "")
     out = cli(f"detect out.{suffix} --key bot.key --json")[1]
     assert verdicts(out) == {f"out.{suffix}#1": "verified", f"out.{suffix}#2": "verified"}
+
+
+def test_channels_get_fresh_recorded_ids_and_near_identical_ones_share(cli):
+    ours, theirs = speech(16000, 6), speech(16000, 6, 2)
+    write_wav("in.wav", ours, theirs, 0.6 * ours + 0.01 * theirs)
+    assert cli("mark in.wav out.wav --key bot.key --db sqlite:///db --reference R1")[::2] == (0, "")
+    events = json_lines(cli("detect out.wav --key bot.key --json")[1])
+    first, second, third = [(e["verdict"], e["id"]) for e in events if e["event"] == "summary"]
+    assert first == third != second and first[0] == second[0] == "verified"
+    ffmpeg("-i out.wav -af pan=mono|c0=0.5*c0+0.5*c2 mix.wav")
+    assert verdicts(cli("detect mix.wav --key bot.key --json")[1]) == {"mix.wav": "verified"}
+    status, out, _ = cli("trace out.wav --key bot.key --db sqlite:///db")
+    assert (status, out.count("reference R1")) == (0, 2)
+
+
+def test_only_an_id_of_ones_own_can_do_without_the_ledger(cli, tmp_path, monkeypatch):
+    write_wav("in.wav", speech(16000, 3))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "in.wav"))
+    assert cli("mark in.wav out.wav --key bot.key")[0] == 2
+    assert cli("mark in.wav out.wav --key bot.key --id 1 --db sqlite:///in.wav/db")[0] == 2
+    assert not (tmp_path / "out.wav").exists()
+    assert cli("mark in.wav out.wav --key bot.key --id 1")[0] == 0
+
+
+def test_a_files_age_is_judged_only_if_asked(cli):
+    write_wav("old.wav", mark(speech(16000, 6), 16000, clock=lambda: clock() - 3600))
+    assert verdicts(cli("detect old.wav --key-dir . --json")[1]) == {"old.wav": "verified"}
+    status, out, _ = cli("detect old.wav --key-dir . --max-age 300")
+    assert status == 0 and "summary   replayed, issuer 7 id 77" in out
 
 
 def test_mark_keeps_24_bits(cli):
@@ -68,7 +98,7 @@ def test_mark_keeps_24_bits(cli):
 
 @pytest.mark.parametrize("count", [2, 3, 10])
 def test_each_channel_is_read_on_its_own(cli, count):
-    clean = speech(16000, 3)
+    clean = speech(16000, 7)
     write_wav("call.wav", *[clean] * (count - 1), mark(clean, 16000))
     found = verdicts(cli("detect call.wav --key bot.key --json")[1])
     assert list(found.values()) == ["unmarked"] * (count - 1) + ["verified"]
@@ -105,7 +135,7 @@ def test_a_wav_cut_short_or_still_streaming_is_read_as_far_as_it_goes(cli, tmp_p
 
 
 def test_bad_files_get_a_line_each_and_do_not_stop_the_others(cli, tmp_path):
-    write_wav("good.wav", speech(16000, 3))
+    write_wav("good.wav", speech(16000, 7))
     (tmp_path / "empty.wav").touch()
     (tmp_path / "text.wav").write_text("not audio\n" * 50)
     (tmp_path / "list.m3u8").write_text("#EXTM3U\n#EXT-X-TARGETDURATION:3\n#EXTINF:3,\ngood.wav\n")

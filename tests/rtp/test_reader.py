@@ -23,7 +23,7 @@ def read(packets, reader=None, spacing=0.02):
 @pytest.mark.parametrize("spacing", [0.02, 0])
 def test_events_come_live_and_equal_the_detectors(marked, spacing):
     live, last = read(marked, spacing=spacing)
-    assert [e.event for e in live] == ["presence", "payload"]
+    assert [e.event for e in live] == ["presence", "payload", "verified"]
     assert {e.call_id for e in live + last} == {"a84b"}
     expected = detect(play(marked)[0][0].audio)
     assert [(e.event, e.t) for e in live + last] == [(e.event, e.t) for e in expected]

@@ -148,4 +148,9 @@ def test_sipp_plays_a_marked_call_and_sigint_writes_its_summary(tmp_path, key_fi
             finally:
                 sipp.kill()
         listener.stop()
-    assert [event["event"] for event in listener.events] == ["presence", "payload", "summary"]
+    assert [event["event"] for event in listener.events] == [
+        "presence",
+        "payload",
+        "verified",
+        "summary",
+    ]

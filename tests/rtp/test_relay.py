@@ -11,12 +11,12 @@ from laidline_stream.relay import RtpMarker, RtpRelay
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.sender import packetize
 from rtp_support import edit, encrypt, int16, play, rtcp, shift, voice
-from support import KEY, detect, mark, speech
+from support import KEY, clock, detect, mark, speech
 
 
 def relay(datagrams, codec="pcmu", spacing=0.02):
     """What leaves, and how long each took. None stands for a moment with no packet."""
-    marker = RtpMarker(KEY, 77, options=RtpOptions(None, {96: codec}))
+    marker = RtpMarker(KEY, 77, options=RtpOptions(None, {96: codec}), clock=clock)
     sent, arrivals = [], []
 
     def send_until(now):
