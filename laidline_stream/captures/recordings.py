@@ -10,15 +10,25 @@ from laidline_stream.audio.retime import RATE, Change, Restorer
 from laidline_stream.audiofile import AudioFile
 from laidline_stream.base.arrays import Floats
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.base.events import Event, Foreign, Payload, PlainBits, Presence, Summary
+from laidline_stream.base.events import (
+    Copied,
+    Event,
+    Foreign,
+    Payload,
+    PlainBits,
+    Presence,
+    Summary,
+)
 from laidline_stream.captures.speeds import SpeedSearch
 from laidline_stream.reading.inlet import Inlet
+from laidline_stream.reading.verdict import Findings, judge
 from laidline_stream.streams import StreamSet
 
 OnProgress = Callable[[float], object]  # takes the share done
 
 _SEARCHED_CARRIER = "ripple"  # a try with AudioSeal costs tens of times as much
 _TIMES = ("t", "start", "end")
+_RETIMED = "the recording's speed was changed, which blurs the words that its mark binds"
 
 
 @dataclass(slots=True)
@@ -129,15 +139,30 @@ def _read_again(
         events += streams.score()
     finally:
         streams.scorer.trace = trace
-    for number, change in changes.items():
+    for inlet, (number, change) in zip(inlets, changes.items(), strict=True):
         channel = channels[number]
-        again = [event for event in events if event.stream == channel.name]
+        again = list(_unaccused((e for e in events if e.stream == channel.name), inlet.findings))
         sure = channel.search is not None and channel.search.is_sure
         if _has(again, Payload) or (
             sure and any(_has(again, k) and not _has(channel.held, k) for k in (Presence, Foreign))
         ):
             length = channel.held[-1].t
             channel.held = [_as_played(event, change, length) for event in again]
+
+
+def _unaccused(events: Iterable[Event], found: Findings) -> Iterator[Event]:
+    """Changing the speed and undoing it can part genuine words from their mark."""
+    for event in events:
+        if isinstance(event, Summary) and event.verdict == "copied":
+            coverage = found.coverage._replace(copied=False)
+            verdict, cause = judge(found._replace(coverage=coverage, doubt=_RETIMED))
+            spans = (
+                replace(span, verdict="identified") if span.verdict == "copied" else span
+                for span in event.spans
+            )
+            yield replace(event, verdict=verdict, cause=cause, spans=tuple(spans))
+        elif not isinstance(event, Copied):
+            yield event
 
 
 def _has(events: Iterable[Event], kind: type[Event]) -> bool:

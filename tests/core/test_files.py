@@ -12,6 +12,8 @@ from laidline_stream.audio.pcm import to_int16
 from laidline_stream.audiofile import read_mono, write_audio
 from laidline_stream.captures.files import read_file
 from laidline_stream.captures.marking import mark_file
+from laidline_stream.carriers.base import Claim
+from laidline_stream.carriers.ripple.binder import RippleBinder
 from laidline_stream.streams import StreamSet
 from support import COMMAND, KEY, json_lines, mark, need_program, speech
 
@@ -111,11 +113,22 @@ def test_damage_is_counted_and_never_ends_unmarked(plain, name):
 def test_a_change_of_speed_is_found_and_times_stay_the_files(marked, change, speed, tempo):
     late = np.concatenate([np.zeros(4 * 16000, np.float32), marked])
     presence, *_, summary = read(ffmpeg(late, f"-af {change} a.wav"))
-    assert summary.id == 77
+    assert summary.id == 77 and summary.verdict in ("verified", "identified")
     assert summary.speed == (speed and pytest.approx(speed, abs=0.011))
     assert summary.tempo == (tempo and pytest.approx(tempo, abs=0.051))
     assert summary.t == pytest.approx(12 / (speed or tempo), abs=0.1)
     assert presence.start * (speed or tempo) == pytest.approx(4, abs=0.8)
+
+
+def test_a_corrected_speed_never_accuses(marked, monkeypatch):
+    def always_copied(_, placed, t):
+        return [Claim("copied", max(t - 1, 0), t)]
+
+    monkeypatch.setattr(RippleBinder, "hear", always_copied)
+    assert read(ffmpeg(marked, "same.wav"))[-1].verdict == "copied"
+    *events, summary = read(ffmpeg(marked, "-af atempo=1.4 a.wav"))
+    assert (summary.verdict, summary.id) == ("identified", 77) and "speed" in summary.cause
+    assert "copied" not in [e.event for e in events] + [span.verdict for span in summary.spans]
 
 
 def test_each_channel_has_its_own_speed_and_needs_no_key(marked, plain):
