@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 from laidline_stream.base.events import Event, Summary
 from laidline_stream.ledger import Ledger, MarkingFailed
 from laidline_stream.live.workers import ScoringProcesses
+from laidline_stream.reading.verdict import PRECEDENCE
 from laidline_stream.server.keeping import Keeper
 
 
@@ -63,6 +64,8 @@ class Metrics:
         self._events = counter("events", "Events reported", "event")
         self._verdicts = counter("verdicts", "Streams ended", "verdict")
         self._seconds = counter("audio_seconds", "Of ended streams, all and by kind", "kind")
+        for verdict in PRECEDENCE:  # from 0, or an alert on a rate would miss the first `copied`
+            self._verdicts.labels(verdict)
 
     def count(self, event: Event) -> None:
         self._events.labels(event.event).inc()
@@ -72,5 +75,6 @@ class Metrics:
             self._verdicts.labels(event.verdict).inc()
             self._seconds.labels("all").inc(event.t)
             self._seconds.labels("speech").inc(event.speech_seconds)
+            self._seconds.labels("verified").inc(event.verified_seconds)
             self._seconds.labels("lost").inc(event.lost_seconds)
             self._seconds.labels("dropped").inc(event.dropped_seconds)

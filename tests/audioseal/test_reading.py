@@ -59,7 +59,8 @@ def test_payload_by_8_seconds_from_any_sample(read, marked, start):
     presence, payload, summary = read(marked[start:][: 8 * RATE])
     assert presence.t <= 2.5
     assert (payload.issuer, payload.id, payload.carrier) == (KEY.issuer, 77, "audioseal")
-    assert summary.verdict == "verified"
+    assert (summary.verdict, summary.id) == ("identified", 77)
+    assert "AudioSeal" in summary.cause
 
 
 def test_presence_within_a_second_and_a_half(standin):

@@ -58,11 +58,13 @@ async def test_workers_give_the_same_events_and_outlive_a_death(start, marked, p
         "spared": ("unmarked", 8, 0),
         "unseen": ("insufficient", 8, 8),
         "bot": ("verified", 8, 0),
-        "late": ("verified", 16, 8),
+        "late": ("identified", 16, 8),  # nobody heard its first half
     }
+    for name in ("found", "bot"):  # spans outlive their worker
+        assert [(span.verdict, span.id) for span in ends[name].spans] == [("verified", 77)]
     assert (ends["found"].id, ends["unseen"].cause) == (77, workers.DIED)
     await running.until(lambda: running.metric("workers") == 2)
-    assert running.metric("verdicts_total", verdict="verified") == 4
+    assert running.metric("verdicts_total", verdict="verified") == 3
     assert running.metric("worker_cpu_seconds_total") > 0
 
 
