@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import count
 from typing import Final
 
@@ -14,7 +14,7 @@ from laidline_stream.ledger.record import Kind, first_verdict
 from laidline_stream.ledger.search import stream_view
 from laidline_stream.ledger.tables import Row
 from laidline_stream.reading.inlet import Inlet
-from laidline_stream.reading.verdict import is_decided, judge
+from laidline_stream.reading.verdict import is_decided, judge, spans_of
 
 ENDED_STREAMS = 2000  # kept for when the ledger cannot answer
 LATEST_EVENTS = 32  # of each stream, wherever a whole record was not asked for
@@ -86,6 +86,7 @@ class Entry:
             "cause": cause,
             "issuer": found.payload.issuer if found.payload else None,
             "id": found.payload.id if found.payload else None,
+            "spans": [asdict(span) for span in spans_of(found)],
         }
 
 

@@ -1,14 +1,16 @@
-"""The live page. Its files hold no data, so they are served without the token."""
+"""The page. Its files hold no data, so they are served without the token."""
 
 from functools import partial
 from importlib.resources import files
 
 from aiohttp import web
 
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+
 FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    "/" + file.name.removesuffix("index.html"): (file, content_type)
+    for file in files(__name__).iterdir()
+    if (content_type := _TYPES.get(file.name.rpartition(".")[2]))
 }
 
 
@@ -18,6 +20,6 @@ async def _send(body: bytes, content_type: str, request: web.Request) -> web.Res
 
 def routes() -> list[web.RouteDef]:
     return [
-        web.get(path, partial(_send, files(__name__).joinpath(name).read_bytes(), content_type))
-        for path, (name, content_type) in FILES.items()
+        web.get(path, partial(_send, file.read_bytes(), content_type))
+        for path, (file, content_type) in FILES.items()
     ]
