@@ -9,7 +9,7 @@ from aiohttp.typedefs import Handler
 from laidline_codecs import CodecError
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.ledger import LedgerError
-from laidline_stream.server import page
+from laidline_stream.server import openapi, page
 from laidline_stream.server.access import Access
 from laidline_stream.server.connections import NO_DESCRIPTOR, SHORTAGE
 from laidline_stream.server.hub import Hub
@@ -106,5 +106,5 @@ def build_app(
         app.add_routes(part.routes())
     app.add_routes(Proof(hub).routes())  # before /calls/ID, whose ID may hold slashes
     app.add_routes([*Calls(hub).routes(), *Records(hub, hooks).routes()])
-    app.add_routes(_whip_routes(hub))
+    app.add_routes([*_whip_routes(hub), *openapi.routes()])
     return app
