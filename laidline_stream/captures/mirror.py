@@ -123,6 +123,7 @@ class Mirror:
     def start_round(self, now: float) -> None:
         self._round_at, self._round_packets = self.now, self.packets
         self.expire(now)
+        self._sip.review(self.now, (stream.inlet.call_id for stream in self.demux.streams))
 
     def cut_off(self) -> None:
         """The capture is damaged here, so the streams under way were not read to their end."""
@@ -208,7 +209,7 @@ class Mirror:
             if self._find(flow) is not call:
                 return
             if inlet.call_id is None and not quiet:  # it outran its SDP
-                inlet.call_id = call.id
+                inlet.call_id, inlet.party = call.id, call.speaker_of(far)
             elif quiet or matched > 1:  # the earlier call's BYE was missed
                 self.demux.end(stream)
                 return
@@ -227,12 +228,11 @@ class Mirror:
         ends = (address(ipaddress.ip_address(h), port) for h, port in (flow[:2], flow[2:]))
         name = f"{self._name}#{'>'.join(ends)}/{ssrc:08x}"
         if call := self._find(flow):
-            sections = call.audio_for(self._turn.end_to_end.get(flow, flow))
-            return (
-                Identity(name, call.id, self._options.terms(flow[3], sections))
-                if sections
-                else None
-            )
+            far = self._turn.end_to_end.get(flow, flow)
+            if not (sections := call.audio_for(far)):
+                return None
+            terms = self._options.terms(flow[3], sections)
+            return Identity(name, call.id, terms, call.speaker_of(far))
         wrapped = flow in self._framed or flow in self._turn.end_to_end
         if not wrapped and any(
             p < _FIRST_MEDIA_PORT or p in _NAME_SERVICE_PORTS for p in flow[1::2]

@@ -2,18 +2,26 @@
 
 import contextlib
 import ipaddress
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.captures.segment import Endpoint, PacketFlow, remember
 from laidline_stream.rtp.sdp import Media, parse_sdp
-from laidline_stream.sip import SipError, SipMessage
+from laidline_stream.sip import SipError, SipMessage, parameter
+from laidline_stream.sip.addresses import address_of_record
 
 _MOST_REMEMBERED = 20_000  # calls and endpoints; the oldest are forgotten
+_MOST_OVER = 1000  # calls, kept for late packets and retries
+_GONE_SECONDS = 600  # with no stream and no SIP, a call is taken to have lost its BYE
+_REVIEW_SECONDS = 30
 _MOST_SECTIONS = 32  # of a call
 _MOST_SHARERS = 4  # of an endpoint
+_NO_ONE = (None, None)
+
+type Parties = tuple[str | None, str | None]  # whose SDP named an endpoint, and who it was told to
 
 
 @dataclass(slots=True, eq=False)
@@ -22,13 +30,20 @@ class Dialog:
     number: int  # later calls have higher ones
     sections: list[tuple[Media, frozenset[Endpoint]]] = field(default_factory=list)  # newest first
     endpoints: set[Endpoint] = field(default_factory=set)
+    parties: dict[Endpoint, Parties] = field(default_factory=dict)
     answered: bool = False
     ended: bool = False
+    quiet_since: float | None = None
     successor: Dialog | None = None  # a call that was offered from its address once it was quiet
 
     @property
     def is_one_sided(self) -> bool:
         return len({ends for media, ends in self.sections if media.kind == "audio"}) < 2
+
+    def speaker_of(self, flow: PacketFlow) -> str | None:
+        """None if its two ends disagree."""
+        told = (self.parties.get(flow[:2], _NO_ONE)[0], self.parties.get(flow[2:], _NO_ONE)[1])
+        return names.pop() if len(names := set(told) - {None}) == 1 else None
 
     def audio_for(self, flow: PacketFlow) -> list[Media] | None:
         """The receiver's sections first, as their numbers apply. None for a flow of video."""
@@ -64,10 +79,20 @@ def _described(message: SipMessage) -> Iterator[tuple[Media, frozenset[Endpoint]
                     yield media, frozenset(ends)
 
 
+def _parties(message: SipMessage) -> Parties:
+    contact = message.header("contact") or ""
+    if any(parameter(contact, role) is not None for role in ("+sip.src", "+sip.srs")):
+        return _NO_ONE  # SIPREC's two ends carry other people's speech
+    asker, asked = (address_of_record(message.header(name) or "") for name in ("from", "to"))
+    return (asked, asker) if message.status else (asker, asked)
+
+
 class SipCalls:
     def __init__(self) -> None:
         self._calls: dict[str, Dialog] = {}
         self._by_endpoint: dict[Endpoint, list[Dialog]] = {}
+        self._over: dict[Dialog, None] = {}  # ended or gone, the earliest first
+        self._reviewed_at = -math.inf
         self._numbers = count()
 
     def feed(self, message: SipMessage) -> Signal | None:
@@ -85,9 +110,21 @@ class SipCalls:
         if method == "BYE" and message.status < 300:
             call.ended = call.answered = True
         remember(self._calls, call.id, call, _MOST_REMEMBERED)
+        call.quiet_since = None
+        self._set_over(call, call.ended)
         if not sections and call.ended == was_ended:
             return None
-        return Signal(call, self._learn(call, sections))
+        return Signal(call, self._learn(call, sections, _parties(message)))
+
+    def review(self, now: float, streaming: Iterable[str | None]) -> None:
+        """Call often, with the id of each call that has a stream."""
+        if abs(now - self._reviewed_at) < _REVIEW_SECONDS:
+            return
+        self._reviewed_at, heard = now, set(streaming)
+        for call in [call for call in self._calls.values() if not call.ended]:
+            if call.id in heard or call.quiet_since is None:
+                call.quiet_since = now
+            self._set_over(call, now - call.quiet_since > _GONE_SECONDS)
 
     def find(self, flow: PacketFlow) -> Dialog | None:
         """Behind NAT only one end matches its SDP. Of calls that match as well, the latest wins."""
@@ -102,11 +139,33 @@ class SipCalls:
             default=None,
         )
 
-    def _learn(self, call: Dialog, new: list[tuple[Media, frozenset[Endpoint]]]) -> list[Dialog]:
+    def _set_over(self, call: Dialog, over: bool) -> None:
+        if not over:
+            self._over.pop(call, None)
+        elif self._calls.get(call.id) is call:
+            self._over[call] = None
+            if len(self._over) > _MOST_OVER:
+                self._forget(next(iter(self._over)))
+
+    def _forget(self, call: Dialog) -> None:
+        del self._over[call]
+        if self._calls.get(call.id) is call:
+            del self._calls[call.id]
+        for end in call.parties:
+            if call in (sharers := self._by_endpoint.get(end, [])):
+                sharers.remove(call)
+                if not sharers:
+                    del self._by_endpoint[end]
+
+    def _learn(
+        self, call: Dialog, new: list[tuple[Media, frozenset[Endpoint]]], parties: Parties
+    ) -> list[Dialog]:
         call.sections = [*new, *(s for s in call.sections if s not in new)][:_MOST_SECTIONS]
         call.endpoints = {end for _, ends in call.sections for end in ends}
+        named = {end for _, ends in call.sections[: len(new)] for end in ends}
+        call.parties = {e: parties if e in named else call.parties[e] for e in call.endpoints}
         displaced = []
-        for end in {end for _, ends in call.sections[: len(new)] for end in ends}:
+        for end in named:
             others = [other for other in self._by_endpoint.get(end, ()) if other is not call]
             displaced += [other for other in others if other.ended]
             sharers = [*(other for other in others if not other.ended), call][-_MOST_SHARERS:]

@@ -33,6 +33,7 @@ class Identity:
     stream: str
     call_id: str | None
     terms: Terms
+    party: str | None = None
 
 
 def sender_name(flow: Flow, ssrc: int) -> str:

@@ -327,6 +327,8 @@ class RtpDemux:
         inlet = self._open_stream(identity.stream, identity.call_id)
         if inlet.closed:  # how a server says that it has no room
             return None
+        if identity.party:
+            inlet.party = identity.party
         stream = RtpStream(inlet, identity.terms, self.counts, candidate.heard[0].arrival)
         stream.jitter.dropping_until = self._overflowed_at + _OVERFLOW_SECONDS
         if candidate.retry_at is not None and (missed := stream.started_at - candidate.first_at):
