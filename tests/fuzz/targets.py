@@ -33,8 +33,13 @@ from laidline_stream.rtp.packet import RtpPacket
 from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways import DIALECTS
 from laidline_stream.server.gateways.audiosocket import Frames
-from laidline_stream.sip import SipError, SipFramer, parameter
+from laidline_stream.server.sip.requests import Body, SessionTimer, check_basics, check_wishes
+from laidline_stream.sip import SipError, SipFramer, parameter, parse_message
+from laidline_stream.sip.addresses import address_of_record
+from laidline_stream.sip.metadata import Metadata
+from laidline_stream.sip.writing import warning, write_response
 from rtp_support import Tapes, ethernet, hep, ip_packet, play, protect, rtcp, write_capture
+from sip import client
 from support import KEY
 
 NEXT = b"<NEXT>"  # between the datagrams or messages of one input
@@ -122,6 +127,40 @@ def sip(data):
                     message.parts()
 
 
+def metadata(data):
+    known = Metadata()
+    for document in data.split(NEXT):
+        with suppress(SipError):
+            known = known.updated(document)
+            known.senders("1"), known.call_id("1")
+
+
+def invite(data):
+    """All that the recorder does with a request before it opens a port, and its response."""
+    message, headers, answer = None, [], ""
+    try:
+        check_basics(message := parse_message(data, lenient=True))
+        check_wishes(message)
+        SessionTimer.of(message), address_of_record(message.header("from"))
+        if offer := Body.of(message, None, later=False).offer:
+            answer = offer.answer("127.0.0.1", [5000] * len(offer.accepted))
+        status = 200
+    except SipError as error:
+        status, headers = error.status, [*getattr(error, "headers", ()), warning(error)]
+    if message and message.values("via"):
+        reply = parse_message(write_response(message, ("::1", 5060), status, "t", headers, answer))
+        assert (reply.status, reply.body) == (status, answer.encode())
+
+
+def invite_seeds():
+    secure = client.audio(
+        2, profile="RTP/SAVP", more=protect([RtpPacket(0, 1, 1, 1, b"a").to_bytes()])[1]
+    )
+    body = client.multipart(client.sdp(client.audio(1), secure))
+    timer = {"Session_Expires": "1800;refresher=uac", "Require": "siprec, timer"}
+    return [client.request(body=body, Via="SIP/2.0/UDP a;branch=1;rport", **timer)]
+
+
 def mirror(data):
     """Each piece as a datagram to a tunnel's port, and as the next segment of a connection."""
     reader = Mirror("m", (tapes := Tapes()).open, RtpOptions(), max_streams=9, idle_seconds=1)
@@ -157,7 +196,7 @@ def mirror_seeds():
 
 
 def new_call(tapes):
-    hub = Mock(open=lambda route, stream, call_id: tapes.open(stream, call_id))
+    hub = Mock(open=lambda route, stream, record, party: tapes.open(stream))
     return Call(hub, "route", None)
 
 
@@ -247,6 +286,13 @@ TARGETS = {
     sdp: lambda: [INVITE],
     capture: capture_seeds,
     sip: lambda: [INVITE, MULTIPART + NEXT + MULTIPART],
+    invite: invite_seeds,
+    metadata: lambda: [
+        NEXT.join(
+            x.encode()
+            for x in (client.metadata(), client.recording(client.sends("a", 1), "partial"))
+        )
+    ],
     mirror: mirror_seeds,
     audiosocket: lambda: [NEXT.join(gateways.audiosocket_script([bytes(range(20))] * 3))],
     websocket: websocket_seeds,
