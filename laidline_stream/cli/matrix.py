@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         default="quick",
         metavar="SPEC.toml",
-        help="a matrix file, or a shipped one: quick (the default), full or audioseal",
+        help="a matrix file, or a shipped one: quick (the default), full, strengths or audioseal",
     )
     add_campaign_options(parser, out="matrix-results")
     parser.add_argument(

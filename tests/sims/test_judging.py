@@ -199,6 +199,23 @@ def test_a_path_is_known_by_its_name():
     assert renamed.notes == ["New (ripple, 10 s) was named g711u"]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "passes"),
+    [
+        ("payload 70% by 10 s", "payload 90% by 8 s", True),
+        ("payload 70% by 8 s", "payload 90% by 10 s", False),
+        ("payload 90% by 8 s", "payload 70% by 4 s", False),
+        ("payload 70% by 8 s", "presence 90% by 8 s", False),
+        ("copied at most 1%", "never copied", True),
+        ("never copied", "copied at most 1%", False),
+        ("never copied", "copied 0% by 8 s", False),
+    ],
+)
+def test_a_goal_may_be_raised_but_not_lowered(old, new, passes):
+    before, after = (results(cell(reading(99), goals=[goal])) for goal in (old, new))
+    assert compare(before, after).passes == passes
+
+
 def test_one_more_forgery_verified_is_a_regression():
     before, after = (results(cell(reading(2, 2), fooled=[False, last])) for last in (False, True))
     assert [change.what for change in compare(before, after).regressions] == ["forgeries verified"]

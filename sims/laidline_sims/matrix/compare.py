@@ -138,7 +138,7 @@ def _alterations(match: _Match) -> Iterator[str]:
     if _stages(match.old) != _stages(match.new):
         yield f"{match.where}: the path was `{old.course}` and is now `{new.course}`"
     for goal in old.goals:
-        if goal not in new.goals:
+        if not any(kept.implies(goal) for kept in new.goals):
             yield f"{match.where}: the goal `{goal}` is only in the first run"
 
 

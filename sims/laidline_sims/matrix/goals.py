@@ -31,6 +31,14 @@ class Goal:
             return f"{self.event} {self.percent:g}% by {self.by:g} s{' of speech' * self.of_speech}"
         return f"{self.event} at most {self.percent:g}%" if self.percent else f"never {self.event}"
 
+    def implies(self, other: Goal) -> bool:
+        """It asks at least as much."""
+        if (self.event, self.of_speech) != (other.event, other.of_speech):
+            return False
+        if self.by is None or other.by is None:
+            return self.by == other.by and self.percent <= other.percent
+        return self.by <= other.by and self.percent >= other.percent
+
     def is_met_by(self, rate: Rate) -> bool:
         return rate.percent <= self.percent if self.by is None else rate.percent >= self.percent
 

@@ -17,7 +17,8 @@ class _Rehearing:
         self._given = 0  # to the latest scanner
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._carrier, name)
+        setattr(self, name, value := getattr(self._carrier, name))  # some are read for every block
+        return value
 
     def scanner(self) -> RippleScanner:
         scanner, self._given = self._carrier.scanner(), 0

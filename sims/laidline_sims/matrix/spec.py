@@ -20,7 +20,8 @@ from laidline_stream.marking import checked_strength
 from laidline_stream.reading.settings import LIVE_MAX_AGE, checked_max_age
 
 SHIPPED = {
-    name: Path(__file__).with_name(f"{name}.toml") for name in ("quick", "full", "audioseal")
+    name: Path(__file__).with_name(f"{name}.toml")
+    for name in ("quick", "full", "strengths", "audioseal")
 }
 MAX_SPEC_BYTES = 1 << 20
 MAX_ROWS = 2000

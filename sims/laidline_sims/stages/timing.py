@@ -57,7 +57,8 @@ def _found_near(before: Signal, after: Floats, was: float, expected: float) -> f
     near = after[first : first + 2 * reach + length].astype(float)
     if start < 0 or len(near) < length or len(piece) < length or not piece.any():
         return expected
-    power = np.convolve(near**2, np.ones(length), "valid")
+    energy = np.cumulative_sum(near**2, include_initial=True)
+    power = energy[length:] - energy[:-length]
     likeness = np.correlate(near, piece, "valid") / np.sqrt(power + 1e-12)
     return (first + int(likeness.argmax())) / before.sample_rate
 
