@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         default="quick",
         metavar="SPEC.toml",
-        help="a matrix file, or a shipped one: quick (the default), full, strengths or audioseal",
+        help="a matrix file, or one of quick (the default), full, verified, strengths, audioseal",
     )
     add_campaign_options(parser, out="matrix-results")
     parser.add_argument(
@@ -28,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     changes = parser.add_argument_group("changes to the spec")
     changes.add_argument("--trials", type=int, metavar="N", help="trials a cell")
+    changes.add_argument(
+        "--only", action="append", metavar="NAME", help="run just this path (repeatable)"
+    )
     changes.add_argument("--seed", type=int, metavar="N")
     changes.add_argument("--part", help="of the corpus's split.tsv, or all (default: test)")
     changes.add_argument("--carrier", action="append", choices=NAMES, help="repeatable")
@@ -68,6 +71,8 @@ def run(args: argparse.Namespace) -> int:
         "strength": args.strength and tuple(dict.fromkeys(args.strength)),
     }
     spec = load_spec(file, **{k: v for k, v in changes.items() if v is not None})
+    if args.only:
+        spec = spec.only(args.only)
     pool = workers(args)
 
     def measure(spec: Spec, subfolder: str = "") -> Results:

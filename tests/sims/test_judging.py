@@ -15,6 +15,7 @@ from laidline_sims.matrix.spec import Row, Spec
 from laidline_sims.matrix.strength import strength_sweeps
 from laidline_sims.matrix.worst import PLAUSIBLE, worst_paths
 from laidline_sims.path import parse_path
+from laidline_sims.report.files import markdown
 from laidline_sims.report.junit import junit_xml
 from laidline_sims.stats import Rate, holm, poisson_upper_bound
 from laidline_stream.base.errors import LaidlineError
@@ -138,6 +139,20 @@ def test_the_quietest_strength_is_the_last_of_those_that_hold(with_goal, without
     tables = [replace(r.tables[0], strength=s) for r, s in zip(runs, (1, 0.6, 0.3), strict=True)]
     [sweep] = strength_sweeps(replace(runs[0], tables=tables[::-1]))
     assert sweep.quietest == quietest
+
+
+def test_markdown_has_a_row_for_each_strength_and_words_under_the_tables():
+    runs = [results(cell(reading(n), goals=["payload 80% by 4 s"])) for n in (100, 40)]
+    tables = [replace(r.tables[0], strength=s) for r, s in zip(runs, (1, 0.5), strict=True)]
+    lines = list(markdown(replace(runs[0], tables=tables)))
+    assert lines[1:5] == [
+        "| Strength | SNR | g711u: payload |",
+        "|---|--:|--:|",
+        "| 1 | 24.1 dB | 2.0 (100 %) |",
+        "| 0.5 | 24.1 dB | - (40 %) |",
+    ]
+    assert "| g711u | 40 | 40 (31-50) | - | - |" in lines
+    assert "- g711u: payload 80% by 4 s: missed, 40 of 100 (40 %)" in lines
 
 
 @pytest.mark.parametrize("seed", [0, 1], ids=["same trials", "other trials"])

@@ -210,6 +210,14 @@ def test_a_dask_cluster_gives_identical_results(home, tmp_path):
         assert (tmp_path / name).read_bytes() == (home / "out" / name).read_bytes()
 
 
+def test_one_path_alone_gives_the_trials_that_it_gives_among_the_rest(home, tmp_path, capsys):
+    run = home / "spec.toml", "--corpus", home / "corpus", "--out", tmp_path
+    assert matrix(*run, "--only", "Fats") == 2
+    assert "did you mean 'Fast'?" in capsys.readouterr().err
+    assert matrix(*run, "--only", "Fast") == 0
+    assert Results.load(tmp_path).tables[0].cells == Results.load(home / "out").tables[0].cells[3:]
+
+
 def test_compare_exits_1_only_on_a_regression(home, tmp_path, capsys):
     assert main(["compare", str(home / "out"), str(home / "out/results.json")]) == 0
     stored = json.loads((home / "out/results.json").read_text())
@@ -358,11 +366,15 @@ PATH = '[[path]]\npath = "g711u"\n'
         ('skip_missing = true\n[[path]]\npath = "g711"', "path 'g711': step 1 ('g711'): unknown"),
         ('[[path]]\npath = "room:absent"', "absent: no such file"),
         ("[[path]\n", "not TOML"),
+        ("[[path]]\npath = \u201cgsm\u201d", "column 8); retype the left double quotation mark"),
+        ("trials =\xa05\n" + PATH, "retype the no-break space"),
+        ('[[path]]\npath = "room:C:\\my.wav"', "write a file's folders with /"),
+        (PATH + "goals = 'Payload 90 % by 12 seconds'", '"payload 90% by 12 s" cannot be judged'),
         ("", "no paths"),
     ],
 )
 def test_a_bad_spec_is_refused_before_any_work(text, message, tmp_path, capsys):
-    (tmp_path / "spec.toml").write_text(text)
+    (tmp_path / "spec.toml").write_text(text, "utf-8")
     assert matrix(tmp_path / "spec.toml", "--out", tmp_path / "out") == 2
     [line] = capsys.readouterr().err.splitlines()
     assert message in line

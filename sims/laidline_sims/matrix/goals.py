@@ -13,7 +13,7 @@ EVENTS: tuple[EventName, ...] = get_args(EventName.__value__)
 BOUND_EVENTS = EVENTS[2:]  # only a mark that binds its words gives these
 
 _NUMBER = r"(\d{1,9}(?:\.\d{1,9})?)"
-_AT_LEAST = re.compile(rf"(\w+) {_NUMBER} ?% by {_NUMBER} ?s( of speech)?")
+_AT_LEAST = re.compile(rf"(\w+) {_NUMBER} ?% by {_NUMBER} ?s(?:ec|econds?)?( of speech)?")
 _AT_MOST = re.compile(rf"never (\w+)|(\w+) at most {_NUMBER} ?%")
 
 

@@ -4,13 +4,14 @@ import itertools
 import math
 import re
 import tomllib
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from laidline_sims.matrix.goals import BOUND_EVENTS, Goal, parse_goal
 from laidline_sims.path import unknown
@@ -21,7 +22,7 @@ from laidline_stream.reading.settings import LIVE_MAX_AGE, checked_max_age
 
 SHIPPED = {
     name: Path(__file__).with_name(f"{name}.toml")
-    for name in ("quick", "full", "strengths", "audioseal")
+    for name in ("quick", "full", "verified", "strengths", "audioseal")
 }
 MAX_SPEC_BYTES = 1 << 20
 MAX_ROWS = 2000
@@ -100,6 +101,14 @@ class Spec:
             checked_strength(strength)
         checked_max_age(self.max_age)
 
+    def only(self, names: Collection[str]) -> Self:
+        """With just these paths. Each gives the same trials as it does among the rest."""
+        known = [row.name for row in self.rows]
+        for name in names:
+            if name not in known:
+                raise unknown("path", name, known)
+        return replace(self, rows=tuple(row for row in self.rows if row.name in names))
+
     def objection(self, goal: Goal, turns: Turns | None) -> str | None:
         """Why no table of this matrix could judge the goal."""
         if goal.event in BOUND_EVENTS and BINDING_CARRIER not in self.carriers:
@@ -136,8 +145,18 @@ def load_spec(file: Path, **changes: Any) -> Spec:
             return _parse_spec(data.decode("utf-8-sig"), changes)
         except UnicodeDecodeError:
             raise LaidlineError("not UTF-8 text, which TOML requires") from None
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise LaidlineError(f"not TOML: {error}") from None
+        except tomllib.TOMLDecodeError as error:
+            raise LaidlineError(f"not TOML: {error}{_hint(error)}") from None
+        except RecursionError:
+            raise LaidlineError("not TOML: nested too deeply") from None
+
+
+def _hint(error: tomllib.TOMLDecodeError) -> str:
+    """For slips that are hard to see, such as a word processor's quotes and spaces."""
+    if "\\" in error.msg:
+        return "; write a file's folders with /, or put the text in 'single quotes'"
+    found = error.doc[error.pos : error.pos + 1]
+    return "" if found.isascii() else f"; retype the {unicodedata.name(found, 'character').lower()}"
 
 
 def _parse_spec(source: str, changes: dict[str, Any]) -> Spec:

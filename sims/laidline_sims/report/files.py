@@ -28,7 +28,7 @@ def write_reports(results: Results, folder: Path) -> None:
     columns = dict.fromkeys(name for cell in reversed(cells) for name in cell)
     _write_csv(folder / "results.csv", columns, cells)
     _write_csv(folder / "trials.csv", next(_trials(results)), _trials(results))
-    (folder / "results.md").write_text("\n".join(_markdown(results)), "utf-8")
+    (folder / "results.md").write_text("\n".join(markdown(results)), "utf-8")
     (folder / "junit.xml").write_bytes(junit_xml(results))
     (folder / REPORT).write_text(matrix_page(results, folder), "utf-8")
 
@@ -80,38 +80,41 @@ def _inert(value: Any) -> Any:
     return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
 
 
-def _markdown(results: Results) -> Iterator[str]:
+def markdown(results: Results) -> Iterator[str]:
+    """The tables hold figures alone, so that they can be pasted. Words follow them."""
     for strengths in strength_sweeps(results):
-        yield _plain(f"{strengths.place}: {strengths.advice}") + "\n"
+        yield f"## Strength: {strengths.place}\n"
+        yield from _grid(*text.strength_grid(strengths))
+        yield f"{text.STRENGTH_LEGEND} {_plain(strengths.advice)}\n"
     for table in results.tables:
         yield f"## {_plain(results.title)}: {table.title}\n"
         headings = [" ".join(heading) for heading in text.headings(table)]
-        yield from _grid(headings, table.genuine, partial(text.entries, table))
-        yield from _grid(text.FORGERY_HEADINGS, table.forged, text.forgery_entries)
+        yield from _paths(headings, table.genuine, partial(text.entries, table))
+        yield from _paths(text.FORGERY_HEADINGS, table.forged, text.forgery_entries)
         yield from (f"- {_plain(line)}" for line in _findings(results, table))
         yield ""
     yield from (f"{_plain(line)}\n" for line in text.explanations(results) + text.caveats(results))
 
 
 def _findings(results: Results, table: Table) -> Iterator[str]:
+    yield from (f"{what}: {figure} ({more})" for what, figure, more in text.facts(results, table))
+    for cell in table.cells:
+        yield from (f"{cell.row.name}: {line}" for line in (*text.remarks(cell), *cell.judgements))
     yield from (f"{e.name}: {judgement}" for e in results.not_run for judgement in e.judgements)
     yield from (f"{sweep.name}: {sweep.breaking_point}" for sweep in table.sweeps)
-    yield from (f"{what}: {figure} ({more})" for what, figure, more in text.facts(results, table))
 
 
-def _grid(
+def _paths(
     headings: Sequence[str], cells: list[Cell], entries: Callable[[Cell], list[text.Entry]]
 ) -> Iterator[str]:
-    def row(*values: str) -> str:
-        return f"| {' | '.join(map(_plain, values))} |"
-
     if cells:
-        yield row("Path", *headings, "Remarks")
-        yield f"|---|{'--:|' * len(headings)}---|"
-        for cell in cells:
-            remarks = "; ".join(map(str, (*text.remarks(cell), *cell.judgements)))
-            yield row(cell.row.name, *(entry.text for entry in entries(cell)), remarks)
-        yield ""
+        rows = ([cell.row.name, *(entry.text for entry in entries(cell))] for cell in cells)
+        yield from _grid(["Path", *headings], *rows)
+
+
+def _grid(headings: list[str], *rows: list[str]) -> list[str]:
+    top, *rest = (f"| {' | '.join(map(_plain, row))} |" for row in (headings, *rows))
+    return [top, f"|---|{'--:|' * (len(headings) - 1)}", *rest, ""]
 
 
 def _plain(line: str) -> str:

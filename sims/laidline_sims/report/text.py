@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from laidline_sims.forgery.trials import EDGE_SECONDS
 from laidline_sims.matrix.cell import WORKING_PERCENT, Cell
 from laidline_sims.matrix.results import Results, Table
+from laidline_sims.matrix.strength import StrengthSweep
 from laidline_sims.stats import Rate
 
 _QUALITY = {
@@ -18,6 +19,10 @@ _QUALITY = {
 LEGEND = (
     "Rates are percent of trials, with Wilson 95 % intervals in brackets. "
     "The oracle is given the true alignment and the whole clip."
+)
+STRENGTH_LEGEND = (
+    "Quality is the mean before any path. For each path: the median seconds to the event, "
+    "and in brackets the share of trials that had it by the end."
 )
 REASONS = {
     "late": "The payload was read, but later than the clip is long, as on a path with delay.",
@@ -134,6 +139,23 @@ def reasons_given(results: Results) -> dict[str, str]:
 
 def mean_quality(table: Table) -> str:
     return ", ".join(f"{what} {figure}" for what, figure, _ in _quality(table))
+
+
+def strength_grid(sweep: StrengthSweep) -> list[list[str]]:
+    """Headings, then for each strength what it buys and what it costs on each genuine path."""
+
+    def figures(table: Table) -> dict[str, str]:
+        found = {"Strength": f"{table.strength:g}"}
+        found |= {what: figure for what, figure, _ in _quality(table)}
+        for cell in table.genuine:
+            for event in filter(cell.has, ("payload", "verified")):
+                found[f"{cell.row.name}: {event}"] = (
+                    f"{_seconds(cell.median(event)).text} ({cell.rate(event, cell.seconds)} %)"
+                )
+        return found
+
+    rows = list(map(figures, sweep.tables))
+    return [list(rows[0]), *([row.get(name, "-") for name in rows[0]] for row in rows)]
 
 
 def _quality(table: Table) -> list[tuple[str, str, str]]:
