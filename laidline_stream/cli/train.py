@@ -20,7 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="start from DIR, or the shipped weights; a stopped run goes on with its own settings",
     )
-    parser.add_argument("--minutes", type=float, default=60.0, help="CPU time to train for")
+    parser.add_argument(
+        "--minutes", type=float, default=60.0, help="CPU time, or with --workers time by the clock"
+    )
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--workers", type=int, default=0, help="processes that run the codecs")
+    parser.add_argument("--batch", type=int, default=12, help="clips in a step")
     parser.add_argument("--rate", type=float, default=1.5e-3, help="peak learning rate")
     parser.add_argument(
         "--adversarial",
@@ -42,6 +47,10 @@ def run(args: argparse.Namespace) -> int:
 
     if not (0 < args.minutes < math.inf and 0 < args.rate < math.inf):
         raise LaidlineError("--minutes and --rate are numbers above 0")
+    if args.batch < 1 or args.workers < 0:
+        raise LaidlineError("--batch is 1 or more, and --workers is 0 or more")
+    if args.device == "cuda" and not torch.cuda.is_available():
+        raise LaidlineError(f"cannot use CUDA: PyTorch {torch.__version__} sees no GPU")
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(args.seed)
@@ -52,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
     recipe = Recipe(
         minutes=args.minutes,
         rate=args.rate,
+        batch=args.batch,
         seed=args.seed,
         resumed=args.resume is not None,
         adversarial=args.adversarial,
@@ -69,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
 
     report()
     validated = int(progress.fraction * VALIDATIONS)
-    for _ in train(marker, reader, args.corpus, progress):
+    for _ in train(marker, reader, args.corpus, progress, args.device, args.workers):
         due = int(progress.fraction * VALIDATIONS)
         if progress.step % SAVE_EVERY == 0 or due > validated:
             weights.save(marker, reader, args.out)

@@ -36,7 +36,7 @@ def test_the_shipped_stream_computes_what_was_trained():
 
     carrier = load_carrier("ripple")
     carrier.score([scanner := carrier.scanner()], clean[None, 48:15_248])
-    streamed = np.concatenate([beliefs for beliefs, _ in scanner.scored])[::2]
+    streamed = np.concatenate([beliefs for beliefs, *_ in scanner.scored])[::2]
     power = framing.heard_power(reader, torch.from_numpy(clean)[None])
     trained = np.tanh(framing.read(reader, power)[0].numpy() / 2)
     assert streamed[53:93] == pytest.approx(trained[50:90], abs=1e-3)
@@ -64,6 +64,15 @@ def test_training_resumes_from_the_shipped_weights_and_exports_usable_ones(corpu
     marked = mark(speech(8000, 4), weights=out)
     assert not np.array_equal(marked, mark(speech(8000, 4)))
     assert detect(marked, weights=out)[-1].id == 77
+
+
+def test_workers_take_the_same_step_as_one_process(corpus):
+    def first_step(workers):
+        torch.manual_seed(0)
+        networks = weights.load(SHIPPED_WEIGHTS)
+        return next(train(*networks, corpus, Progress(Recipe(batch=4)), workers=workers))
+
+    assert first_step(1).bits_per_chip == pytest.approx(first_step(0).bits_per_chip)
 
 
 @pytest.mark.parametrize("adversarial", [False, True])

@@ -14,13 +14,11 @@ from laidline_sims.training.channel import (
     SUPPRESSORS,
     Channel,
     Scene,
-    carry,
-    off_grid,
-    received_power,
 )
 from laidline_sims.training.framing import heard_power
 from laidline_sims.training.layers import BANDS
 from laidline_sims.training.networks import ReaderNetwork
+from laidline_sims.training.transmission import Spread, carry, off_grid, received_power
 
 STAGES = [
     "room",
@@ -39,9 +37,10 @@ _WIDTH = 32
 
 
 class Adversary(nn.Module):
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, spread: Spread) -> None:
         super().__init__()
         self._channel = channel
+        self._spread = spread
         self.memory = nn.GRUCell(2 * BANDS, _WIDTH)
         self.choose = nn.Linear(_WIDTH, len(STAGES))
         self._optimiser = torch.optim.Adam(self.parameters(), 3e-3, maximize=True)
@@ -62,16 +61,16 @@ class Adversary(nn.Module):
             return (heard_power(reader, audio.detach()) + 1e-9).log()
 
         heard = off_grid(marked, rng)
-        logs, state = spectrum(heard), torch.zeros(len(marked), _WIDTH)
-        sent, nudge, self._entropy = None, torch.zeros(()), torch.zeros(())
+        logs, state = spectrum(heard), marked.new_zeros(len(marked), _WIDTH)
+        sent, nudge, self._entropy = None, marked.new_zeros(()), marked.new_zeros(())
         for step in range(2):
             shape = logs.mean(1) - logs.mean((1, 2))[:, None]
             state = self.memory(torch.cat([shape, logs.std(1) - 2], -1) / 2, state)
-            logits = self.choose(state).masked_fill(_FIRST_ONLY & (step > 0), -1e4)
+            logits = self.choose(state).masked_fill(_FIRST_ONLY.to(state.device) & (step > 0), -1e4)
             self._entropy = self._entropy + torch.distributions.Categorical(logits=logits).entropy()
             picked, picks = nn.functional.gumbel_softmax(logits, hard=True).max(-1)
-            scenes = [self._scene(STAGES[pick], marked.shape[1], rng) for pick in picks]
-            reached, heard = carry(heard, scenes, rng)
+            scenes = [self._scene(STAGES[pick], marked.shape[1], rng) for pick in picks.tolist()]
+            reached, heard = carry(heard, scenes, rng, self._spread)
             sent = reached if sent is None else sent
             before, logs = logs, spectrum(heard)
             # Only the picked stage is run. Its gradient is that of a little more of its change.

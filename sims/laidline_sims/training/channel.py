@@ -5,15 +5,10 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import torch
-from scipy.signal import oaconvolve
-from torch import Tensor
 
 from laidline_sims.path import parse_path
-from laidline_sims.training.framing import heard_power
-from laidline_sims.training.networks import ReaderNetwork
 from laidline_sims.training.rooms import draw_room
-from laidline_sims.training.speech import Voices, files_in
+from laidline_sims.training.speech import SPEECH_FOLDERS, Voices, files_in
 from laidline_stream.audiofile import read_mono
 from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.ripple import layout
@@ -72,7 +67,7 @@ def _pick(shares: dict[str, float], rng: np.random.Generator) -> str:
 
 class Channel:
     def __init__(self, corpus: Path, part: str, voices: Voices) -> None:
-        self._voices = voices
+        self.voices = voices
         self.measured_rooms = [
             read_mono(file, layout.RATE) for file in files_in(corpus, part, ("rir",))
         ]
@@ -116,62 +111,31 @@ class Channel:
         if kind < 0.5:
             noise = rng.standard_normal(length, np.float32)
         elif kind < 0.75:
-            noise = self._voices.babble(length, int(rng.integers(3, 10)), rng)
+            noise = self.voices.babble(length, int(rng.integers(3, 10)), rng)
         elif kind < 0.83:
-            noise = self._voices.babble(length, 1, rng)
+            noise = self.voices.babble(length, 1, rng)
         else:
             recording = self._noises[rng.integers(len(self._noises))]
             noise = recording[rng.integers(len(recording) - length) :][:length]
         return np.asarray(noise * (10 ** (-snr_db / 20) / (noise.std() + 1e-9)), np.float32)
 
 
-def _reverberate(audio: Tensor, response: Floats) -> Tensor:
-    """Timed from when most of a frame's energy arrives, as the reader's path search would be."""
-    arrival = int(oaconvolve(response**2, np.hanning(2 * layout.FRAME + 1), "same").argmax())
-    size = 1 << (len(audio) + len(response)).bit_length()
-    filtered = torch.fft.rfft(audio, size) * torch.fft.rfft(torch.from_numpy(response), size)
-    wet: Tensor = torch.fft.irfft(filtered)[arrival:][: len(audio)]
-    return wet * (audio.std() / wet.std()).detach()
+@lru_cache(maxsize=1)
+def training_channel(corpus: Path) -> Channel:
+    return Channel(corpus, "train", Voices(files_in(corpus, "train", SPEECH_FOLDERS)))
 
 
-def _through_stages(sent: Floats, scene: Scene, rng: np.random.Generator) -> Floats:
+def draw_example(corpus: Path, length: int, seed: int) -> tuple[Floats, Scene]:
+    channel, rng = training_channel(corpus), np.random.default_rng(seed)
+    return channel.voices.crop(length, rng), channel.scene(length, rng)
+
+
+def through_stages(sent: Floats, noise: Floats | None, stages: str, seed: int) -> Floats:
     """Run the real stages at a random codec frame offset, and take their delay back out."""
-    noisy = sent if scene.noise is None else sent + scene.noise * sent.std()
+    rng = np.random.default_rng(seed)
+    noisy = sent if noise is None else sent + noise * sent.std()
     lead = int(rng.integers(layout.FRAME))
-    heard = _parsed(scene.stages).apply(np.pad(noisy, (lead, MAX_DELAY)), layout.RATE, rng)[lead:]
+    heard = _parsed(stages).apply(np.pad(noisy, (lead, MAX_DELAY)), layout.RATE, rng)[lead:]
     size = 1 << (len(sent) + MAX_DELAY).bit_length()
     match = np.fft.irfft(np.fft.rfft(heard, size) * np.fft.rfft(sent, size).conj())
     return heard[int(np.argmax(np.abs(match[:MAX_DELAY]))) :][: len(sent)]
-
-
-def carry(marked: Tensor, scenes: list[Scene], rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """The audio as far as gradients reach, and as it really arrives."""
-    sent = [
-        clip if scene.response is None else _reverberate(clip, scene.response)
-        for clip, scene in zip(marked, scenes, strict=True)
-    ]
-    heard = [_through_stages(a.detach().numpy(), s, rng) for a, s in zip(sent, scenes, strict=True)]
-    return torch.stack(sent), torch.from_numpy(np.stack(heard))
-
-
-def off_grid(audio: Tensor, rng: np.random.Generator) -> Tensor:
-    """Shift each clip by up to half a hop, as the nearer of the reader's phases would hear it."""
-    errors = rng.integers(-layout.HOP // 2, layout.HOP // 2 + 1, len(audio))
-    return torch.stack([clip.roll(int(error)) for clip, error in zip(audio, errors, strict=True)])
-
-
-def received_power(reader: ReaderNetwork, sent: Tensor, heard: Tensor) -> Tensor:
-    """The band power of `heard`, with the gradient of that of `sent`.
-
-    That treats the path as added noise. Low-rate codecs do not keep the waveform, so a
-    straight-through gradient on the samples themselves is mostly noise.
-    """
-    sent_power, real = heard_power(reader, sent), heard_power(reader, heard)
-    slope = (real / (sent_power.detach() + 1e-12)).clamp(max=1)
-    return real + slope * (sent_power - sent_power.detach())
-
-
-def transmit(
-    reader: ReaderNetwork, marked: Tensor, scenes: list[Scene], rng: np.random.Generator
-) -> Tensor:
-    return received_power(reader, *carry(off_grid(marked, rng), scenes, rng))

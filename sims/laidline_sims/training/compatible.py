@@ -1,5 +1,6 @@
 """Keeps new networks in step with the released ones, whose marks and readers are in use."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,9 @@ import torch
 from torch import Tensor
 
 from laidline_sims.training import framing, weights
-from laidline_sims.training.channel import Channel, transmit
+from laidline_sims.training.channel import Scene
 from laidline_sims.training.networks import MarkerNetwork, ReaderNetwork
+from laidline_sims.training.transmission import Spread, transmit
 
 FORMAT_1_WEIGHTS = Path(__file__).with_name("format1")
 _KEPT = 4000  # examples, of 31 kB each
@@ -20,21 +22,22 @@ def released_networks() -> tuple[MarkerNetwork, ReaderNetwork]:
 
 
 class Released:
-    def __init__(self, channel: Channel) -> None:
-        self.marker, self.reader = released_networks()
-        self._channel = channel
-        self._examples: list[tuple[Tensor, Tensor]] = []
+    """The released marker never changes, so its recordings are used again, to spare the codecs."""
 
-    def recordings(
-        self, clean: Tensor, chips: Tensor, count: int, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        """Record `clean` with the released mark, and draw the band power and chips of `count`.
+    def __init__(self, device: str, spread: Spread) -> None:
+        self.marker, self.reader = (network.to(device) for network in released_networks())
+        self._spread = spread
+        self._heard = self._chips = torch.empty(0, device=device)
 
-        That marker never changes, so an example can be used again, which spares its codecs.
-        """
+    def record(
+        self, clean: Tensor, chips: Tensor, scenes: Sequence[Scene], rng: np.random.Generator
+    ) -> None:
         marked = clean + framing.embed(self.marker, clean, chips)[0]
-        scenes = [self._channel.scene(clean.shape[1], rng) for _ in marked]
-        self._examples += zip(transmit(self.reader, marked, scenes, rng), chips, strict=True)
-        del self._examples[:-_KEPT]
-        drawn = [self._examples[i] for i in rng.integers(len(self._examples), size=count)]
-        return torch.stack([power for power, _ in drawn]), torch.stack([sent for _, sent in drawn])
+        heard = transmit(self.reader, marked, scenes, rng, self._spread)
+        self._heard = torch.cat([self._heard, heard])[-_KEPT:]
+        self._chips = torch.cat([self._chips, chips])[-_KEPT:]
+
+    def draw(self, count: int) -> tuple[Tensor, Tensor]:
+        """The band power and the chips of some recordings."""
+        drawn = torch.randint(len(self._heard), (count,), device=self._heard.device)
+        return self._heard[drawn], self._chips[drawn]

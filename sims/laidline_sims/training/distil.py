@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from laidline_sims.training import framing, weights
-from laidline_sims.training.channel import Channel, transmit
+from laidline_sims.training.channel import training_channel
 from laidline_sims.training.compatible import released_networks
 from laidline_sims.training.networks import MarkerNetwork, ReaderNetwork
 from laidline_sims.training.optimiser import Optimiser
 from laidline_sims.training.progress import Recipe
-from laidline_sims.training.speech import SPEECH_FOLDERS, Voices, files_in
+from laidline_sims.training.transmission import transmit
 from laidline_stream.carriers.ripple import layout
 
 _RECORDING_SHARE = 0.4  # of the CPU time; the rest goes over the recordings again and again
@@ -52,8 +52,8 @@ def _record(
 ) -> tuple[Tensor, Tensor]:
     """Band power, a third of it with the released mark, and what `reader` believes of each chip."""
     rng, recipe = np.random.default_rng(0), Recipe()
-    voices = Voices(files_in(corpus, "train", SPEECH_FOLDERS))
-    channel, length = Channel(corpus, "train", voices), recipe.frames * layout.FRAME
+    channel, length = training_channel(corpus), recipe.frames * layout.FRAME
+    voices = channel.voices
     markers = (marker, marker, released_networks()[0])
     heard: list[Tensor] = []
     while not heard or time.process_time() < until:

@@ -23,12 +23,13 @@ def embed(marker: MarkerNetwork, audio: Tensor, chips: Tensor) -> tuple[Tensor, 
     """
     frame, ahead = layout.FRAME, layout.MARKER_LOOKAHEAD
     frames = pad(audio, (frame, (1 + ahead) * frame)).unfold(1, 2 * frame, frame)
-    spectrum = torch.fft.rfft(frames * _MARKER_WINDOW)[..., : layout.MARKER_BINS]
+    window = _MARKER_WINDOW.to(audio)
+    spectrum = torch.fft.rfft(frames * window)[..., : layout.MARKER_BINS]
     power = marker.bands(_interleaved(spectrum))
     early = pad(chips, (0, 0, 0, layout.CHIP_LOOKAHEAD))[:, layout.CHIP_LOOKAHEAD - ahead :]
     gains = marker.gains_db(power, early, Past())[:, ahead:]
     shaped = torch.fft.irfft(spectrum[:, :-ahead] * marker.factors(gains), 2 * frame)
-    rising, falling = (shaped * _MARKER_WINDOW).chunk(2, -1)
+    rising, falling = (shaped * window).chunk(2, -1)
     return (falling[:, :-1] + rising[:, 1:]).flatten(1), gains, power[:, :-ahead]
 
 
@@ -36,7 +37,8 @@ def heard_power(reader: ReaderNetwork, audio: Tensor) -> Tensor:
     """Band power, with hop h centred on sample 80 h."""
     half = layout.READER_WINDOW // 2
     frames = pad(audio, (half, half)).unfold(1, layout.READER_WINDOW, layout.HOP)
-    power: Tensor = reader.bands(_interleaved(torch.fft.rfft(frames * _READER_WINDOW)))
+    spectrum = torch.fft.rfft(frames * _READER_WINDOW.to(audio))
+    power: Tensor = reader.bands(_interleaved(spectrum))
     return power
 
 

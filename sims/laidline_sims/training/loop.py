@@ -2,8 +2,11 @@
 
 import itertools
 import math
+import multiprocessing
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +16,18 @@ from torch.nn.functional import softplus
 
 from laidline_sims.training import framing, quality
 from laidline_sims.training.adversary import Adversary
-from laidline_sims.training.channel import Channel, transmit
+from laidline_sims.training.channel import draw_example, training_channel
 from laidline_sims.training.compatible import Released
 from laidline_sims.training.networks import MarkerNetwork, ReaderNetwork
 from laidline_sims.training.optimiser import Optimiser
 from laidline_sims.training.progress import Progress
-from laidline_sims.training.speech import SPEECH_FOLDERS, Voices, files_in
+from laidline_sims.training.transmission import Spread, seeds, transmit
 from laidline_stream.carriers.ripple import layout
 
 LN2 = math.log(2)
-RELEASED_MARKS = 5  # examples added to the reader's batch
-RELEASED_READS = 3  # examples that the released reader hears too
+RELEASED_MARKS = 0.4  # of a batch, added for the reader alone
+RELEASED_READS = 0.25  # of a batch, which the released reader hears too
+RECORD_EVERY = 12  # steps between batches recorded with the released mark
 RELEASED_READER_WEIGHT = 0.08
 
 
@@ -43,16 +47,44 @@ def _urgency(logits: Tensor) -> Tensor:
 
 
 def train(
-    marker: MarkerNetwork, reader: ReaderNetwork, corpus: Path, progress: Progress
+    marker: MarkerNetwork,
+    reader: ReaderNetwork,
+    corpus: Path,
+    progress: Progress,
+    device: str = "cpu",
+    workers: int = 0,
 ) -> Iterator[Progress]:
-    """Train both networks in place, yielding after each step until the minutes are spent."""
-    recipe, started = progress.recipe, time.process_time() / 60 - progress.minutes
+    """Train both networks in place, yielding after each step until the minutes are spent.
+
+    The real codecs run on the CPU, so a GPU needs `workers` processes to feed it.
+    """
+    marker.to(device)
+    reader.to(device)
+    if not workers:
+        yield from _steps(marker, reader, corpus, progress, device, map, time.process_time)
+        return
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        spread = partial(pool.map, chunksize=2)
+        yield from _steps(marker, reader, corpus, progress, device, spread, time.monotonic)
+
+
+def _steps(
+    marker: MarkerNetwork,
+    reader: ReaderNetwork,
+    corpus: Path,
+    progress: Progress,
+    device: str,
+    spread: Spread,
+    clock: Callable[[], float],
+) -> Iterator[Progress]:
+    recipe, started = progress.recipe, clock() / 60 - progress.minutes
     rng = np.random.default_rng([recipe.seed, progress.step])
-    voices = Voices(files_in(corpus, "train", SPEECH_FOLDERS))
-    channel = Channel(corpus, "train", voices)
     optimisers = [Optimiser(marker, 0.7 * recipe.rate), Optimiser(reader, recipe.rate)]
-    released = Released(channel)
-    adversary = Adversary(channel) if recipe.adversarial else None
+    released = Released(device, spread)
+    released_reads = math.ceil(RELEASED_READS * recipe.batch)
+    adversary = (
+        Adversary(training_channel(corpus), spread).to(device) if recipe.adversarial else None
+    )
     # The multipliers start where they settle, or lower for a new mark that has yet to pay its way.
     pressure = 1.0 if recipe.resumed else 0.2
     budgets = {
@@ -62,27 +94,32 @@ def train(
     }
     for name, multiplier in progress.multipliers.items():
         budgets[name].multiplier = multiplier
-    length = recipe.frames * layout.FRAME
+    draw = partial(draw_example, corpus, recipe.frames * layout.FRAME)
+    examples = spread(draw, seeds(recipe.batch, rng))
     for step in itertools.count(1):
-        clean = torch.from_numpy(np.stack([voices.crop(length, rng) for _ in range(recipe.batch)]))
+        crops, scenes = zip(*examples, strict=True)
+        clean = torch.from_numpy(np.stack(crops)).to(device)
         signs = rng.choice([-1, 1], (recipe.batch, recipe.frames + 1, layout.CHIPS))
-        chips = torch.tensor(signs, dtype=torch.float32)
+        chips = torch.from_numpy(signs).to(clean)
+        if step % RECORD_EVERY == 1:
+            released.record(clean, chips, scenes, rng)
         mark, gains, power = framing.embed(marker, clean, chips)
         marked = clean + mark
         if adversary:
             heard = adversary.transmit(reader, marked, rng)
         else:
-            heard = transmit(reader, marked, [channel.scene(length, rng) for _ in marked], rng)
-        old_heard, old_chips = released.recordings(clean[-1:], chips[-1:], RELEASED_MARKS, rng)
+            heard = transmit(reader, marked, scenes, rng, spread)
+        examples = spread(draw, seeds(recipe.batch, rng))  # workers draw while the networks learn
+        old_heard, old_chips = released.draw(math.ceil(RELEASED_MARKS * recipe.batch))
         logits = framing.read(reader, torch.cat([heard, old_heard]))
         carried = information(logits, torch.cat([chips, old_chips]))
-        old_logits = framing.read(released.reader, heard[:RELEASED_READS])
+        old_logits = framing.read(released.reader, heard[:released_reads])
         loss = (
             budgets["snr"].penalty(quality.noise_ratio(clean, mark))
             + budgets["stoi"].penalty(quality.stoi_shortfall(clean, marked))
             + budgets["distance"].penalty(quality.spectral_distance(gains, power))
             - (carried * _urgency(logits)).sum() / recipe.batch
-            - RELEASED_READER_WEIGHT * information(old_logits, chips[:RELEASED_READS]).mean()
+            - RELEASED_READER_WEIGHT * information(old_logits, chips[:released_reads]).mean()
         )
         (loss + adversary.bonus() if adversary else loss).backward()
         if adversary:
@@ -90,7 +127,7 @@ def train(
         for optimiser in optimisers:
             optimiser.step(progress.schedule(step))
         progress.step += 1
-        progress.minutes = time.process_time() / 60 - started
+        progress.minutes = clock() / 60 - started
         bits = carried[: recipe.batch].mean().item() / LN2
         progress.bits_per_chip += max(1 / progress.step, 0.01) * (bits - progress.bits_per_chip)
         progress.usage = {name: budget.usage for name, budget in budgets.items()}

@@ -11,7 +11,7 @@ _WARM_UP_STEPS = 100
 
 @dataclass(frozen=True)
 class Recipe:
-    minutes: float = 60.0  # of this process's CPU time
+    minutes: float = 60.0  # of CPU time; with workers, by the clock
     rate: float = 1.5e-3
     batch: int = 12
     frames: int = 80
@@ -56,6 +56,6 @@ class Progress:
     def __str__(self) -> str:
         used = (f"{k} {v:.0%} (x{self.multipliers[k]:.3f})" for k, v in self.usage.items())
         return (
-            f"{self.fraction:.0%}, step {self.step}, {self.minutes:.1f} CPU-minutes: "
+            f"{self.fraction:.0%}, step {self.step}, {self.minutes:.1f} minutes: "
             f"{self.bits_per_chip:.4f} bits a chip; budgets: {', '.join(used)}"
         )

@@ -33,8 +33,8 @@ _LOUDNESS_EXPONENT = 0.15  # under Zwicker's 0.23, or the mark crowds into the q
 
 
 def _envelopes(audio: Tensor) -> Tensor:
-    spectrum = torch.fft.rfft(audio.unfold(1, _FRAME, _FRAME // 2) * _WINDOW, _FFT)
-    return (torch.view_as_real(spectrum).flatten(-2).square() @ _OCTAVES + 1e-12).sqrt()
+    spectrum = torch.fft.rfft(audio.unfold(1, _FRAME, _FRAME // 2) * _WINDOW.to(audio), _FFT)
+    return (torch.view_as_real(spectrum).flatten(-2).square() @ _OCTAVES.to(audio) + 1e-12).sqrt()
 
 
 def _unit(x: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ def stoi_shortfall(clean: Tensor, marked: Tensor) -> Tensor:
     # Silent frames are cut out, as in STOI; a stable sort moves them to the end.
     order = torch.argsort(~active, dim=1, stable=True)[..., None].expand_as(x)
     x, y = (e.gather(1, order).unfold(1, _SEGMENT, 6) for e in (x, y))
-    whole = torch.arange(x.shape[1]) * 6 + _SEGMENT <= active.sum(1, keepdim=True)
+    whole = torch.arange(x.shape[1], device=x.device) * 6 + _SEGMENT <= active.sum(1, keepdim=True)
     y = y * (x.norm(dim=-1, keepdim=True) / y.norm(dim=-1, keepdim=True))
     correlation = (_unit(x) * _unit(torch.minimum(y, x * _CLIP))).sum(-1).mean(-1)
     return ((1 - correlation) * whole).sum() / whole.sum().clamp(min=1)
@@ -70,10 +70,10 @@ def spectral_distance(gains_db: Tensor, power: Tensor) -> Tensor:
 
     Those filters blur fine ripple, so the gains themselves count too: no ripple is free.
     """
-    power = power + 1e-12
-    excitation = power @ _EAR_FILTERS
-    heard_db = 10 * torch.log10((power * 10 ** (gains_db / 10)) @ _EAR_FILTERS / excitation)
-    heard = _mean_square(heard_db, excitation**_LOUDNESS_EXPONENT * _ERB_HZ**-0.5)
+    power, ear = power + 1e-12, _EAR_FILTERS.to(power)
+    excitation = power @ ear
+    heard_db = 10 * torch.log10((power * 10 ** (gains_db / 10)) @ ear / excitation)
+    heard = _mean_square(heard_db, excitation**_LOUDNESS_EXPONENT * _ERB_HZ.to(power) ** -0.5)
     return _EAR_SHARE * heard + (1 - _EAR_SHARE) * _mean_square(gains_db, power**_LOUDNESS_EXPONENT)
 
 

@@ -1,5 +1,6 @@
 """Scores on the tuning speakers and rooms, with the real quality measures."""
 
+from copy import deepcopy
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -14,11 +15,12 @@ from torch import Tensor
 from laidline_sims.sound import amplitude, scaled_to
 from laidline_sims.stages.rooms import synthetic_response
 from laidline_sims.training import framing
-from laidline_sims.training.channel import Channel, Scene, transmit
+from laidline_sims.training.channel import Channel, Scene
 from laidline_sims.training.compatible import released_networks
 from laidline_sims.training.loop import LN2, information
 from laidline_sims.training.networks import MarkerNetwork, ReaderNetwork
 from laidline_sims.training.speech import SPEECH_FOLDERS, Voices, files_in
+from laidline_sims.training.transmission import transmit
 from laidline_stream.audiofile import read_mono
 from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.ripple import layout
@@ -61,6 +63,7 @@ def validate(marker: MarkerNetwork, reader: ReaderNetwork, corpus: Path) -> dict
 
     The bits are given for these networks together, and for each with its released partner.
     """
+    marker, reader = deepcopy(marker).cpu(), deepcopy(reader).cpu()
     rng = np.random.default_rng(0)
     files = files_in(corpus, "tune", SPEECH_FOLDERS)
     wide = [read_mono(file, WIDE_RATE)[: SECONDS * WIDE_RATE] for file in files]

@@ -1,6 +1,7 @@
 """The shipped ONNX files are also the checkpoint: training resumes from them."""
 
 import warnings
+from copy import deepcopy
 from pathlib import Path
 
 import onnx
@@ -36,6 +37,7 @@ def _export(
 
 def save(marker: MarkerNetwork, reader: ReaderNetwork, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    marker, reader = deepcopy(marker).cpu(), deepcopy(reader).cpu()
     power, chips = torch.ones(2, 4, BANDS), torch.ones(2, 4, layout.CHIPS)
     marker_past, reader_past = Past(), Past()
     with torch.no_grad():
