@@ -1,9 +1,10 @@
-"""Two calls between baresip phones, through rtpengine and the example's Kamailio.
+"""Calls between baresip phones, through rtpengine and the example's Kamailio.
 
 `run` gives it a network namespace of its own, where the example's ports are free.
 
 A bot calls the bank, speaks, puts it on hold, dials a person and bridges the two. Meanwhile an
-impostor calls a branch. The server hears both callers, and a tcpdump hears the bank's ports.
+impostor calls a branch, and a lobby sends a second bot on to an office by REFER. The server hears
+each caller, and a tcpdump hears the bank's ports. At last the bot calls with the server stopped.
 """
 
 import asyncio
@@ -26,7 +27,11 @@ from support import COMMAND, KEY, mark, need, need_program, speech
 
 CONFIG = Path(__file__).parents[2] / "examples" / "kamailio" / "kamailio.cfg"
 BOT_SECONDS, HOLD_SECONDS, PERSON_SECONDS = 11, 1, 8
-PORTS = {"bot": 5100, "bank": 5200, "person": 5300, "impostor": 5400, "branch": 5500}
+CALLERS = ("bot", "impostor", "courier")
+PORTS = {
+    name: 5100 + 100 * n
+    for n, name in enumerate(("bank", "branch", "lobby", "office", "person", *CALLERS))
+}
 PACKAGES = {
     "baresip": "baresip-core",
     "kamailio": "kamailio",
@@ -110,7 +115,7 @@ class Lab(AsyncExitStack):
             file.writeframes(to_int16(np.append(voice, np.zeros(60 * 8000)).astype("f")).tobytes())
         port = PORTS[name]
         (folder / "config").write_text(PHONE.format(port=port, control=port + 9, folder=folder))
-        proxy = ';outbound="sip:127.0.0.1:5060"' * (name in ("bot", "impostor"))
+        proxy = ';outbound="sip:127.0.0.1:5060"' * (name in CALLERS)
         account = f"<{uri(name)}>;regint=0;answermode=auto{proxy}\n"
         (folder / "accounts").write_text(account + accounts)
         await self.start(name, "baresip is ready", "baresip", "-4", "-f", folder)
@@ -136,7 +141,7 @@ async def main(folder):
     async with asyncio.timeout(200), Lab(folder) as lab:
         await (await asyncio.create_subprocess_exec("ip", "link", "set", "lo", "up")).wait()
         mirror, tap = socket.socketpair()
-        bank_ports = "udp and (port 5200 or portrange 52000-52009)"
+        bank_ports = "udp and (port {0} or portrange {0}0-{0}9)".format(PORTS["bank"])
         capture = ("tcpdump", "-i", "lo", "-Z", "root", "-U", "--immediate-mode", "-w", "-")
         tcpdump = await lab.start("tcpdump", "listening", *capture, bank_ports, stdout=tap)
         await lab.reader("mirror", "", "listen", "-", stdin=mirror)
@@ -152,12 +157,21 @@ async def main(folder):
             f"audio_source=aufile,{folder}/bank/voice.wav\n"
         )
         bank = await lab.phone("bank")
+        lobby = await lab.phone("lobby")
         await lab.phone("branch")
+        await lab.phone("office")
         await lab.phone("person", speech(8000, PERSON_SECONDS, 2))
         impostor = await lab.phone("impostor", speech(8000, 20, 1))
         bot = await lab.phone("bot", mark(speech(8000, BOT_SECONDS)), desk)
-        await serving
+        courier = await lab.phone("courier", mark(speech(8000, BOT_SECONDS, 3), id=78))
+        server = await serving
 
+        async def refer():
+            await courier.tell("dial", uri("lobby"))
+            await until(lambda: f"verdict on {uri('courier')}" in lab.log("kamailio"))
+            await lobby.tell("transfer", uri("office"))
+
+        referring = asyncio.create_task(refer())
         await impostor.tell("dial", uri("branch"))
         await bot.tell("uafind", uri("bot"))
         await bot.tell("dial", uri("bank"))
@@ -179,6 +193,12 @@ async def main(folder):
         await lab.summary("server", call_id=call_id)
         await until(lambda: sum(e["event"] == "summary" for e in lab.events("mirror")) >= 2)
         tcpdump.send_signal(signal.SIGINT)
+        await referring
+        server.terminate()
+        await server.wait()
+        await bot.tell("uafind", uri("bot"))
+        await bot.tell("dial", uri("branch"))
+        seen["unchecked"] = await bot.event(type="CALL_CLOSED", peeruri=uri("branch"))
         summaries = {
             name: [event for event in lab.events(name) if event["event"] == "summary"]
             for name in ("server", "mirror")

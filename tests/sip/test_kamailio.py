@@ -14,10 +14,20 @@ def test_the_configuration_keeps_a_verified_caller_and_hangs_up_on_another(seen)
     assert f"verdict on {lab.uri('bot')}: verified" in seen["log"]
     assert f"verdict on {lab.uri('impostor')}: unmarked" in seen["log"]
     assert not seen["bank_was_cut_off"] and seen["impostor"]["type"] == "CALL_CLOSED"
-    assert {s["party"]: s["verdict"] for s in seen["server"]} == {
-        lab.uri("bot"): "mixed",
-        lab.uri("impostor"): "unmarked",
-    }
+    assert [s["verdict"] for s in seen["server"] if s["party"] == lab.uri("impostor")] == [
+        "unmarked"
+    ]
+
+
+def test_a_call_that_is_made_for_a_refer_is_checked_afresh(seen):
+    assert seen["log"].count(f"verdict on {lab.uri('courier')}: verified") == 2
+    calls = {s["call_id"]: s["id"] for s in seen["server"] if s["party"] == lab.uri("courier")}
+    assert list(calls.values()) == [78, 78]
+
+
+def test_with_no_server_even_the_bot_is_hung_up_on(seen):
+    assert f"verdict on {lab.uri('bot')}: unchecked" in seen["log"]
+    assert seen["unchecked"]["type"] == "CALL_CLOSED"
 
 
 @pytest.mark.parametrize("reader", ["server", "mirror"])
