@@ -17,6 +17,7 @@ PARTS = {
     "server-audioseal": "server_routes.py --carrier audioseal --calls 8",
     "reading": "reading.py",
     "marking": "marking.py",
+    "mark-service": "mark_service.py",
     "relay": "relaying.py",
     "commands": "commands.py",
     "captures": "captures.py",

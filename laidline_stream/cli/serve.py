@@ -19,7 +19,12 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.cli.ledger_options import add_db_option
 from laidline_stream.cli.listen import print_events
 from laidline_stream.cli.main import report, say
-from laidline_stream.cli.options import add_reading_options, load_keys, reading_options
+from laidline_stream.cli.options import (
+    add_reading_options,
+    add_strength_option,
+    load_keys,
+    reading_options,
+)
 from laidline_stream.cli.output import SteadyPrinter, drop_unwritten
 from laidline_stream.cli.rtp_options import add_allow_option, add_rtp_options, rtp_options
 from laidline_stream.cli.signing import add_signing_key_option
@@ -61,6 +66,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tls-key", metavar="PEM", help="its private key, if in a file of its own")
     add_rtp_options(parser)
     add_allow_option(parser)
+
+    parser.add_argument(
+        "--mark-key",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="KEYFILE",
+        help="serve /mark with this key, and read with it too (one for each issuer)",
+    )
+    add_strength_option(parser)
 
     add_db_option(parser)
     parser.add_argument(
@@ -153,6 +168,8 @@ def _settings(args: argparse.Namespace) -> Settings:
         twilio_token=_secret(args, "twilio_token"),
         webhooks=tuple(args.webhook),
         webhook_secret=_secret(args, "webhook_secret"),
+        mark_keys=tuple(args.mark_key),
+        strength=args.strength,
         db=args.db,
         retention_days=args.retention,
         workers=args.workers,

@@ -15,6 +15,8 @@ from laidline_stream.server.connections import NO_DESCRIPTOR, SHORTAGE
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.refusals import Refused
 from laidline_stream.server.routes.calls import Calls
+from laidline_stream.server.routes.marking import Marking
+from laidline_stream.server.routes.pcm import PcmStreams
 from laidline_stream.server.routes.proof import Proof
 from laidline_stream.server.routes.records import Records
 from laidline_stream.server.routes.registration import Registrations
@@ -106,5 +108,6 @@ def build_app(
         app.add_routes(part.routes())
     app.add_routes(Proof(hub).routes())  # before /calls/ID, whose ID may hold slashes
     app.add_routes([*Calls(hub).routes(), *Records(hub, hooks).routes()])
+    app.add_routes([*Marking(hub).routes(), *PcmStreams(hub).routes()])
     app.add_routes([*_whip_routes(hub), *openapi.routes()])
     return app

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Unpack
 
 from laidline_stream.base.events import Event, Summary
+from laidline_stream.carriers import Models
 from laidline_stream.ledger import Ledger, MarkingFailed, Record
 from laidline_stream.live.pipeline import Pipeline
 from laidline_stream.live.workers import ScoringProcesses
@@ -40,6 +41,8 @@ class Hub:
         options.setdefault("max_age", LIVE_MAX_AGE)
         self.pipeline = Pipeline(keys, scoring=scoring, **options)
         self.settings = settings
+        self.mark_keys: dict[int, Key] = {}  # by issuer
+        self.mark_models = Models("ripple", options.get("weights"), shares_weights=True)
         self.ledger = Ledger(settings.db)
         self.board = Board(self.ledger)
         self.history = History(self.ledger, self.board)

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 from aiohttp import web
 
 from laidline_stream.base.addresses import address, is_loopback
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.integrations.voice import warm_carrier
 from laidline_stream.ledger.threads import off_loop
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
@@ -34,6 +36,18 @@ async def _numeric(where: Address | None) -> Address | None:
     return where and (await udp.resolve(*where))[1][:2]
 
 
+def _mark_keys(paths: Iterable[Path]) -> dict[int, Key]:
+    """By issuer, since that is how a request names one."""
+    keys: dict[int, Key] = {}
+    for path in paths:
+        key = Key.load(path)
+        if keys.setdefault(key.issuer, key) != key:
+            raise LaidlineError(
+                f"{path}: a second --mark-key for issuer {key.issuer}; pass an old key as --key"
+            )
+    return keys
+
+
 class Server:
     """Use as `async with`. Leaving it ends every call, and sends each summary out first."""
 
@@ -45,14 +59,18 @@ class Server:
     ) -> None:
         self.urls: dict[str, str] = {}  # by listener, with the ports that were bound
         self._load_keys = load_keys
-        self._keyring = Keyring(load_keys())
+        mark_keys = _mark_keys(settings.mark_keys)
+        self._keyring = Keyring([*load_keys(), *mark_keys.values()])
         self._allow = AllowList(settings.allow)
         self.hub = Hub(settings, self._keyring, **options)
+        self.hub.mark_keys = mark_keys
 
     def reload_keys(self) -> None:
         """Calls in progress use the new keys at once. If one file is bad, the old keys stay."""
         try:
-            self._keyring.replace(self._load_keys())
+            mark_keys = _mark_keys(self.hub.settings.mark_keys)
+            self._keyring.replace([*self._load_keys(), *mark_keys.values()])
+            self.hub.mark_keys = mark_keys
         except OSError as error:
             raise LaidlineError(f"{error.filename}: {error.strerror}") from None
 
@@ -69,6 +87,8 @@ class Server:
             loop.set_exception_handler(route_fault)
             stack.push_async_callback(off_loop, hub.ledger.close)
             await hub.keeper.open()
+            if hub.mark_keys:
+                await asyncio.to_thread(warm_carrier, hub.mark_models)
             for hook in hooks:
                 hub.keeper.readers.append((await stack.enter_async_context(hook)).wake)
             runner = web.AppRunner(

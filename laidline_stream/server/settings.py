@@ -40,6 +40,9 @@ class Settings:
     webhooks: tuple[str, ...] = field(default=(), repr=False)
     webhook_secret: str | None = field(default=None, repr=False)
 
+    mark_keys: tuple[Path, ...] = ()
+    strength: float = 1.0  # unless a request gives its own
+
     db: str | None = field(default=None, repr=False)
     retention_days: float | None = None
 

@@ -11,7 +11,7 @@ from laidline_stream import Key, Presence
 from laidline_stream.audiofile import write_audio
 from laidline_stream.captures.files import read_file
 from laidline_stream.server.feed import Feed
-from laidline_stream.server.routes import uploads
+from laidline_stream.server.routes import files
 from laidline_stream.streams import StreamSet
 from support import KEY, mark, speech
 
@@ -136,7 +136,7 @@ async def test_uploads_past_a_limit_are_refused(start, recording, monkeypatch):
 
     for data in (recording.read_bytes() + b"!", of_unstated_length()):
         assert (await running.http.post("/detect", data=data)).status == 413
-    monkeypatch.setattr(uploads, "MAX_HOURS", 0.001)
+    monkeypatch.setattr(files, "MAX_HOURS", 0.001)
     assert (await running.http.post("/detect", data=recording.read_bytes())).status == 413
     assert (running.metric("refused_total", reason="upload_size"), running.events) == (3, [])
 

@@ -34,9 +34,9 @@ async def test_the_description_is_valid_and_has_every_route(start):
     assert paths["/health"]["get"]["security"] == []
 
 
-async def test_the_server_answers_as_described(start, marked, tmp_path, monkeypatch):
+async def test_the_server_answers_as_described(start, marked, key_file, tmp_path, monkeypatch):
     monkeypatch.setattr(calls, "MAX_WAIT_SECONDS", 0.01)
-    running = await start()
+    running = await start(mark_keys=(key_file,))
     await running.call("twilio?call_id=known", script("twilio", marked))
     record = await running.get("/calls/known")
     assert record["streams"][0]["issuer"] == KEY.issuer

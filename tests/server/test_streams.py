@@ -26,7 +26,7 @@ from laidline_stream.server.gateways import DIALECTS
 from laidline_stream.server.gateways.audiosocket import Frames
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.naps import LEAST_STREAMS
-from laidline_stream.server.routes.websockets import MAX_MESSAGE_BYTES
+from laidline_stream.server.routes.sockets import MAX_MESSAGE_BYTES
 from laidline_stream.server.settings import Settings
 from laidline_stream.streams import StreamSet
 from support import KEY, detect, mark, speech

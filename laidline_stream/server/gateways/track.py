@@ -24,19 +24,19 @@ class Track:
         self._waiting_seconds = 0.0
         self._good = self._bad = 0
         self._pace = Pace(_PACE_RATIOS, _PACE_SECONDS)
-        self._inlets = []
+        self.inlets = []
         try:
-            self._inlets = open_channels(call.open, name, (known := wire()).channels)
+            self.inlets = open_channels(call.open, name, (known := wire()).channels)
             self.reformat(known)
         except (LaidlineError, CodecError) as error:
-            self._inlets = self._inlets or [call.open(name)]
+            self.inlets = self.inlets or [call.open(name)]
             self.undecodable(str(error))
 
     def reformat(self, wire: WireFormat) -> None:
         self.flush()
         self.wire = wire
         self._pace.restart()
-        self._decoder = WireDecoder(wire, self._inlets)
+        self._decoder = WireDecoder(wire, self.inlets)
         self._byte_rate = wire.frame_bytes * wire.sample_rate  # 0 for a codec that has packets
 
     def write(self, payload: bytes) -> float:
@@ -67,7 +67,7 @@ class Track:
     def gap(self, seconds: float, cause: GapCause) -> None:
         self.flush()
         self._pace.restart()
-        for inlet in self._inlets:
+        for inlet in self.inlets:
             inlet.gap(seconds, cause)
 
     def malformed(self, messages: int = 1) -> None:
@@ -75,7 +75,7 @@ class Track:
         self._call.hub.metrics.malformed.labels(self._call.route).inc(messages)
 
     def undecodable(self, cause: str) -> None:
-        for inlet in self._inlets:
+        for inlet in self.inlets:
             inlet.undecodable(cause)
 
     def flush(self) -> None:
@@ -87,5 +87,5 @@ class Track:
         self.flush()
         if too_many_bad(self._bad, self._good):
             self.undecodable(f"many messages were not valid {self._call.route} audio")
-        for inlet in self._inlets:
+        for inlet in self.inlets:
             inlet.close()

@@ -4,6 +4,7 @@ import re
 
 from laidline_stream.audio.headerless import CODINGS
 from laidline_stream.audio.pcm import HIGHEST_RATE, LOWEST_RATE
+from laidline_stream.marking import LEAST_STRENGTH
 from laidline_stream.server import page
 from laidline_stream.server.calls import MAX_ID_CHARS
 from laidline_stream.server.gateways import DIALECTS
@@ -26,7 +27,9 @@ from laidline_stream.server.openapi.parts import (
     ref,
 )
 from laidline_stream.server.routes.calls import MAX_WAIT_SECONDS
+from laidline_stream.server.routes.marking import BARE, MEDIA_TYPES
 from laidline_stream.server.routes.proof import JOSE
+from laidline_stream.server.routes.requests import ENCODINGS
 from laidline_stream.sip.addresses import MAX_PARTY_CHARS
 
 _ID = TEXT | {"minLength": 1, "maxLength": MAX_ID_CHARS}
@@ -45,6 +48,7 @@ _OF_FILE = (
     query("encoding", "Of a file with no header.", one_of(CODINGS)),
     _RATE,
 )
+_OF_SOCKET = (_RATE, query("encoding", "s16le, the default, needs `rate`.", one_of(ENCODINGS)))
 _SEARCH = (
     query("q", "A call id, reference, name or mark id."),
     query("verdict", "Only calls with this verdict.", ref("Verdict")),
@@ -76,6 +80,14 @@ _SENDING = {
         in_path("gateway", "Whose dialect is spoken.", one_of(DIALECTS)),
         _NAME_CALL,
     ),
+    "GET /streams/pcm": operation(
+        "streamPcm",
+        "WebSocket: binary audio in, and each Event out as JSON if the token may read",
+        _UPGRADE,
+        *_OF_SOCKET,
+        _NAME_CALL,
+    )
+    | {"description": 'Send `{"event": "stop"}` to get the summary, which comes last.'},
     "POST /calls": operation(
         "registerCall",
         "Register an RTP call, and get ports to send it to",
@@ -130,6 +142,51 @@ _SENDING = {
     ),
     "DELETE /whip/{session}": operation(
         "endWhip", "End a session", {200: _DONE, **_ABSENT}, _SESSION
+    ),
+}
+
+_ORDER = (
+    query("issuer", "Needed if the server has several --mark-key files.", _COUNT),
+    query("reference", "Kept in the record of the id.", TEXT | {"maxLength": MAX_ID_CHARS}),
+    query(
+        "strength",
+        "A weaker mark is quieter, and slower to read.",
+        NUMBER | {"minimum": LEAST_STRENGTH, "maximum": 1},
+    ),
+)
+_NO_MARK_KEY = {404: error("The server has no --mark-key.")}
+_MARK_MESSAGES = (
+    'The server sends `{"event": "start", "issuer": 7, "id": 77}`, then gives back each byte of '
+    'audio, marked. `{"event": "flush"}` sends the tail, then `flushed`. `{"event": "clear"}` '
+    "drops it, and is answered by `cleared`. `marking_failed` tells of speech that goes unmarked, "
+    "and `error` of a text message that was not understood."
+)
+_MARKING = {
+    "GET /mark": operation(
+        "markStream",
+        "WebSocket: binary audio in, marked audio out",
+        _UPGRADE | _NO_MARK_KEY,
+        *_OF_SOCKET,
+        *_ORDER,
+    )
+    | {"description": _MARK_MESSAGES},
+    "POST /mark": operation(
+        "markFile",
+        "Mark a file, with a fresh id for each channel",
+        {
+            200: answer(
+                "The marked file.",
+                dict.fromkeys((*MEDIA_TYPES.values(), BARE), BYTES),
+                {"Laidline-Id": TEXT, "Laidline-Issuer": INTEGER},
+            ),
+            409: error("The upload was stopped."),
+            **_NO_MARK_KEY,
+            **_BODY_FAULTS,
+        },
+        *_ORDER,
+        *_OF_FILE,
+        query("format", "Of the answer: a suffix such as wav, flac or ulaw."),
+        body=_FILE,
     ),
 }
 
@@ -276,4 +333,4 @@ _RUNNING = {
     },
 }
 
-OPERATIONS: dict[str, Node] = _SENDING | _READING | _PROVING | _RUNNING
+OPERATIONS: dict[str, Node] = _SENDING | _MARKING | _READING | _PROVING | _RUNNING

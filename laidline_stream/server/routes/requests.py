@@ -7,12 +7,15 @@ from datetime import UTC, date, datetime
 
 from aiohttp import web
 
+from laidline_stream.audio.headerless import Headerless
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.ledger import Search
 from laidline_stream.reading.verdict import PRECEDENCE
 from laidline_stream.server.calls import MAX_ID_CHARS
+from laidline_stream.sources.wire import WireFormat
 
 MAX_BODY_BYTES = 256 << 10  # of everything but an upload
+ENCODINGS = {"s16le": "S16LE", "ulaw": "PCMU", "alaw": "PCMA"}  # on /mark and /streams/pcm
 
 _BODY_SECONDS = 10
 
@@ -64,6 +67,25 @@ def cursor_in(request: web.Request) -> str | None:
     if not re.fullmatch(r"[-0-9a-z]{0,64}", cursor := request.query.get("cursor", "")):
         raise LaidlineError("cursor must be the `next` of an earlier page")
     return cursor or None
+
+
+def headerless_in(request: web.Request) -> Headerless:
+    """What `?encoding=` and `?rate=` say of a file that has no header."""
+    try:
+        rate = int(request.query["rate"]) if "rate" in request.query else None
+    except ValueError:
+        raise LaidlineError("`rate` is a whole number of hertz, as in 8000") from None
+    return Headerless.given(request.query.get("encoding"), rate)
+
+
+def wire_in(request: web.Request) -> WireFormat:
+    """What they say of a WebSocket's audio. A wrong rate would spoil it, so none is guessed."""
+    encoding = request.query.get("encoding", "").lower() or "s16le"
+    if encoding not in ENCODINGS:
+        raise LaidlineError(f"encoding must be one of {', '.join(ENCODINGS)}")
+    if encoding == "s16le" and not request.query.get("rate"):
+        raise LaidlineError("s16le audio needs its sample rate: add ?rate=, as in 16000")
+    return WireFormat(ENCODINGS[encoding], whole_number(request, "rate", 8000))
 
 
 def local_host(request: web.Request) -> str:

@@ -1,19 +1,17 @@
-"""The WebSocket routes under /streams."""
+"""The gateways' WebSocket routes, under /streams."""
 
 import asyncio
 import time
 from contextlib import suppress
 from itertools import count
 
-from aiohttp import WSCloseCode, WSMsgType, web
+from aiohttp import WSMsgType, web
 
 from laidline_stream.server.gateways import DIALECTS, Dialect
 from laidline_stream.server.hub import Hub
-
-MAX_MESSAGE_BYTES = 4 << 20
+from laidline_stream.server.routes import sockets
 
 _MESSAGES_A_TURN = 128
-_MOST_REASON_BYTES = 123  # RFC 6455, 5.5
 
 
 class WebSockets:
@@ -26,23 +24,12 @@ class WebSockets:
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:
         gateway = request.match_info["gateway"]
-        socket = web.WebSocketResponse(
-            timeout=1,
-            protocols=DIALECTS[gateway].subprotocols,
-            compress=False,
-            max_msg_size=MAX_MESSAGE_BYTES,
-        )
-        if not socket.can_prepare(request):
-            raise web.HTTPBadRequest(text=f"{request.path} takes a WebSocket connection")
+        socket = sockets.new_socket(request, DIALECTS[gateway].subprotocols)
         async with self._hub.call(gateway) as call:
             await socket.prepare(request)
             call.accepted = True
             await self._read(socket, DIALECTS[gateway](call, request.query), request)
-        code = WSCloseCode.GOING_AWAY if call.ended_by else WSCloseCode.OK
-        if socket.prepared:
-            reason = (call.ended_by or "").encode("ascii", "replace")[:_MOST_REASON_BYTES]
-            await socket.close(code=code, message=reason, drain=False)
-        return socket
+        return await sockets.close(socket, call)
 
     async def _read(
         self, socket: web.WebSocketResponse, dialect: Dialect, request: web.Request
@@ -64,9 +51,7 @@ class WebSockets:
                     elif message.type is WSMsgType.BINARY:
                         dialect.on_binary(message.data)
                     else:
-                        if getattr(message.data, "code", None) == WSCloseCode.MESSAGE_TOO_BIG:
-                            fault = f"a message was over the limit of {MAX_MESSAGE_BYTES >> 20} MB"
-                            self._hub.refusal("message_size", fault)
+                        fault = sockets.fault_in(message, self._hub)
                         break
         finally:
             stop_ticks()
