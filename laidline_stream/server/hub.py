@@ -181,10 +181,25 @@ class Hub:
                 if self._seldom.is_due("sink"):
                     log.exception("an event could not be handed on")
 
+    async def catch_up(self) -> None:
+        """Wait until `heard_at` covers all RTP so far: one round reads it, and the next counts it.
+
+        Rounds are long under overload, which must not pass for silence.
+        """
+        ticked = asyncio.Event()
+        stop_ticks = self.pipeline.on_tick(ticked.set)
+        try:
+            for _ in range(2):
+                await ticked.wait()
+                ticked.clear()
+        finally:
+            stop_ticks()
+
     async def end_idle_calls(self) -> None:
         while True:
             await asyncio.sleep(min(1.0, self.settings.idle_seconds / 4))
             now = time.monotonic()
+            await self.catch_up()
             for call in self.calls:
                 if now - call.heard_at > call.idle_seconds:
                     call.end(f"nothing came for {call.idle_seconds:g} s")

@@ -7,6 +7,7 @@ import socket
 import pytest
 
 from laidline_stream import LaidlineError
+from laidline_stream.live.scoring import ScoringThread
 from laidline_stream.server.sip import requests, transactions
 from laidline_stream.server.sip.session import Session
 from sip.client import BOT, audio, media, metadata, multipart, packets, play, request, sdp
@@ -225,3 +226,27 @@ async def test_only_allowed_senders_are_heard(recorder):
     stranger.send(stranger.write("OPTIONS"))
     assert (await known.ask("OPTIONS")).status == 200 and stranger.heard.empty()
     await asyncio.wait_for((await running.client("TCP")).closed.wait(), 30)
+
+
+async def test_slow_scoring_is_not_taken_for_silence(recorder, person, monkeypatch):
+    running = await recorder(idle_seconds=0.2)
+    score = ScoringThread.score
+
+    async def slowly(self):
+        await asyncio.sleep(1)
+        await score(self)
+
+    monkeypatch.setattr(ScoringThread, "score", slowly)
+    sbc, offer = await running.client(), sdp(audio(1))
+    ports = await sbc.record(offer)
+    registered = await running.http.post("/calls", json={"call_id": "other", "sdp": offer})
+    ports += (await registered.json())["ports"]
+    with socket.socket(type=socket.SOCK_DGRAM) as sock:
+        for packet in packets(person[:8000]):
+            for port in ports:
+                sock.sendto(packet, ("127.0.0.1", port))
+            await asyncio.sleep(0.03)
+    assert sorted(call.call_id for call in running.server.hub.calls) == ["original", "other"]
+    monkeypatch.setattr(ScoringThread, "score", score)
+    await running.http.delete("/calls/other")
+    assert [s.t for s in await running.summaries(2)] == [1, 1]

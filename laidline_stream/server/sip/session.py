@@ -168,8 +168,10 @@ class Session:
                 with suppress(TimeoutError):
                     probe = self.dialog.ask("OPTIONS")
                     reply = await asyncio.wait_for(probe, min(2 * idle, _PROBE_SECONDS))
-            if (not reply or reply.status in _GONE) and call.heard_at == heard_at:
-                call.end(f"nothing came for {silent:.0f} s")
+            if not reply or reply.status in _GONE:
+                await self._hub.catch_up()
+                if call.heard_at == heard_at:
+                    call.end(f"nothing came for {silent:.0f} s")
             probed_at = time.monotonic()
 
     async def _keep_time(self, call: Call, timer: SessionTimer | None) -> None:
