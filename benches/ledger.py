@@ -1,8 +1,8 @@
 """The ledger on SQLite and on a PostgreSQL server of its own.
 
 python benches/ledger.py outage   # a webhook receiver is away for 10 minutes
-python benches/ledger.py kills    # 20 times `kill -9`, under calls
-python benches/ledger.py search   # searches and traces among a million calls
+python benches/ledger.py kills    # 20 times `kill -9`, under calls and while ids are taken
+python benches/ledger.py search   # searches, traces and the page, among a million calls
 python benches/ledger.py cpu      # the ledger's share of the server's CPU time
 """
 
@@ -11,15 +11,19 @@ import asyncio
 import json
 import os
 import random
+import shutil
 import signal
 import statistics
 import sys
 import tempfile
 import time
+from contextlib import AsyncExitStack
+from itertools import count
 from pathlib import Path
 
 import aiohttp
 import numpy as np
+from playwright.async_api import async_playwright
 
 sys.path.pop(0)  # or this file would hide tests/ledger
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -57,20 +61,24 @@ signal.signal(signal.SIGUSR1, lambda *_: print(sum(spent), time.process_time(), 
 sys.exit(main())
 """
 
+# When the page has drawn its list of calls, in ms since the navigation began.
+DRAWN = """window.drawn = new Promise((resolve) => new MutationObserver(() => {
+    if (document.querySelector(".call, .empty")) resolve(performance.now());
+}).observe(document, { childList: true, subtree: true }))"""
 
-async def outage(db, folder, args):
-    reported, lost, behind = await trials.outage(db, folder, args.seconds, pause=6)
+
+async def outage(new_db, folder, args):
+    reported, lost, behind = await trials.outage(new_db(), folder, args.seconds, pause=6)
     return f"{reported} events, {lost} lost in {args.seconds} s; the other receiver lacked {behind}"
 
 
-async def kills(db, folder, args):
-    reported, unkept, undelivered = await trials.kills(db, folder, args.kills)
-    return (
-        f"{args.kills} kills, {reported} events reported: {unkept} not kept, {undelivered} unsent"
-    )
+async def kills(new_db, folder, args):
+    events, ids, faults = await trials.kills(new_db(), folder, args.kills, takers=2)
+    counts = ", ".join(f"{n} {fault}" for fault, n in faults.items())
+    return f"{args.kills} kills, {events} events reported, {ids} ids issued: {counts}"
 
 
-async def cpu(db, folder, args):
+async def cpu(new_db, folder, args):
     """Calls of 30 s in real time, which start one after another. One in ten is marked."""
     plain = speech(8000, 30)
     audio = [mark(plain), plain]
@@ -92,7 +100,7 @@ async def cpu(db, folder, args):
     command = [sys.executable, "-c", METERED]
     async with (
         trials.Receiver() as receiver,
-        trials.serving(db, folder, [], *args.webhook * [receiver], command=command) as served,
+        trials.serving(new_db(), folder, [], *args.webhook * [receiver], command=command) as served,
         aiohttp.ClientSession(served[1], connector=aiohttp.TCPConnector(limit=0)) as http,
     ):
         before = await reading(served[0])
@@ -140,20 +148,38 @@ def fill(ledger, calls, began):
             connection.connection.commit()  # SQLAlchemy has seen none of it
 
 
-async def search(db, folder, args):
-    began, chance, lines = time.time() - args.stored - 60, random.Random(0), []
-    with Ledger(db) as ledger:
+async def openings(ledgers, folder):
+    """Opens the page on a server for each ledger in turn, so that all meet the same load."""
+    async with AsyncExitStack() as stack:
+        playwright = await stack.enter_async_context(async_playwright())
+        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        path = shutil.which("chromium")
+        page = await (await playwright.chromium.launch(executable_path=path, args=flags)).new_page()
+        await page.add_init_script(DRAWN)
+        urls, took = {}, {name: [] for name in ledgers}
+        for name, db in ledgers.items():
+            _, urls[name] = await stack.enter_async_context(trials.serving(db, folder, []))
+        for _ in range(20):
+            for name, url in urls.items():
+                await page.goto(url)
+                took[name].append(await page.evaluate("drawn"))
+                assert await page.locator(".call").count() == (0 if name == "empty" else 50)
+    return took
+
+
+async def search(new_db, folder, args):
+    began, chance, took = time.time() - args.stored - 60, random.Random(0), {}
+    with Ledger(db := new_db()) as ledger:
 
         def find(most=100, **search):
             return ledger.find(Search(**search), most, 32)
 
         def timed(name, question):
-            took = []
+            took[name] = []
             for _ in range(20):
                 n, start = chance.randrange(args.stored), time.perf_counter()
                 assert question(n), name
-                took.append(1000 * (time.perf_counter() - start))
-            lines.append(f"\n  {name:24} {statistics.median(took):6.1f} ms, worst {max(took):.1f}")
+                took[name].append(1000 * (time.perf_counter() - start))
 
         fill(ledger, args.stored, began)
         timed("first page", lambda n: find())
@@ -166,24 +192,31 @@ async def search(db, folder, args):
         timed("verdict and day", lambda n: find(verdict="verified", since=began + n - 86400))
         timed("latest by call id", lambda n: ledger.latest(f"call-{n}"))
         timed("trace", lambda n: ledger.trace(7, n // 2)[0])
-    with Ledger(f"sqlite:///{folder}/few") as ledger:
+    with Ledger(few := new_db()) as ledger:
         fill(ledger, 100, began)
-        timed("first page of 100, SQLite", lambda n: find())
+        timed("first page of 100 calls", lambda n: find())
+    opened = await openings({"empty": new_db(), "100 calls": few, "full": db}, folder)
+    took |= {f"browser, {name}": times for name, times in opened.items()}
+    lines = [
+        f"\n  {name:24} {statistics.median(times):6.1f} ms, worst {max(times):.1f}"
+        for name, times in took.items()
+    ]
     return f"{args.stored} calls" + "".join(lines)
 
 
 async def main(args, folder):
-    async def run(name, db):
+    async def run(name):
         (own := folder / name).mkdir()
-        print(f"{name}: {await globals()[args.what](db, own, args)}", flush=True)
+        print(f"{name}: {await globals()[args.what](makers[name], own, args)}", flush=True)
 
     with running_postgres() as postgres:
-        urls = {"sqlite": f"sqlite:///{folder}/ledger.sqlite", "postgresql": postgres.new_url()}
+        files = (f"sqlite:///{folder}/{n}.sqlite" for n in count())
+        makers = {"sqlite": files.__next__, "postgresql": postgres.new_url}
         if args.what == "outage":
-            await asyncio.gather(*(run(name, urls[name]) for name in args.db or urls))
+            await asyncio.gather(*map(run, args.db or makers))
         else:
-            for name in args.db or urls:
-                await run(name, urls[name])
+            for name in args.db or makers:
+                await run(name)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 import sqlite3
 import subprocess
-import sys
 import time
 from contextlib import closing
 
@@ -15,14 +14,7 @@ from laidline_stream.ledger import IdCounter, Ledger, MarkingFailed, Search, iss
 from laidline_stream.ledger.counter import Count, IdsExhausted
 from laidline_stream.ledger.id_set import IdSet
 from ledger.records import heard
-
-TAKER = """
-import sys
-from laidline_stream.ledger import Ledger
-ledger = Ledger(sys.argv[1])
-while True:
-    print(ledger.record("mark").issue(7), flush=True)
-"""
+from ledger.trials import TAKER
 
 
 @pytest.fixture
@@ -44,7 +36,7 @@ def test_the_migrations_make_the_tables(ledger):
 
 
 def test_processes_that_start_together_and_are_killed_share_no_id(db, ledger):
-    command = [sys.executable, "-c", TAKER, db]
+    command = [*TAKER, db]
     takers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     try:
         ids = [int(taker.stdout.readline()) for taker in takers for _ in range(10)]

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import socket
+import sys
 from asyncio.subprocess import PIPE
 from contextlib import asynccontextmanager, suppress
 from itertools import count
@@ -15,6 +16,15 @@ from aiohttp import web
 from gateways import script, send
 from laidline_stream.ledger import Ledger, Search
 from support import COMMAND, KEY, mark, speech
+
+_TAKING = """
+import sys
+from laidline_stream.ledger import Ledger
+ledger = Ledger(sys.argv[1])
+while True:
+    print(ledger.record("mark").issue(7), flush=True)
+"""
+TAKER = [sys.executable, "-c", _TAKING]  # prints fresh ids without pause
 
 
 class Receiver:
@@ -98,12 +108,35 @@ async def call_forever(url, prefix, pause):
                     await asyncio.sleep(pause)
 
 
-async def kills(db, folder, times, patience=60):
-    """Returns how many events were reported, and how many the ledger and the receiver lack."""
-    reported, chance = [], random.Random(0)
+@asynccontextmanager
+async def taking(db, ids, takers):
+    """Processes that take ids, and are killed on leaving. `ids` gains each one that they print."""
+    processes = [
+        await asyncio.create_subprocess_exec(*TAKER, db, stdout=PIPE) for _ in range(takers)
+    ]
+    reading = []
+    try:
+        for process in processes:
+            ids.append(int(await process.stdout.readline()))
+            reading.append(asyncio.create_task(process.stdout.read()))
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+        for printed in await asyncio.gather(*reading):
+            ids += map(int, printed.split(b"\n")[:-1])
+        await asyncio.gather(*(process.wait() for process in processes))
+
+
+async def kills(db, folder, times, takers=0, patience=60):
+    """Returns how many events were reported and ids issued, and a count of each kind of fault."""
+    reported, ids, chance = [], [], random.Random(0)
     async with Receiver() as receiver:
         for n in range(times):
-            async with serving(db, folder, reported, receiver) as (process, url):
+            async with (
+                serving(db, folder, reported, receiver) as (process, url),
+                taking(db, ids, takers),
+            ):
                 calls = [call_forever(url, f"{n}-{line}", 0.15) for line in range(3)]
                 calling = asyncio.gather(*calls)
                 enough = len(reported) + chance.randint(10, 30)
@@ -111,15 +144,22 @@ async def kills(db, folder, times, patience=60):
                     await asyncio.sleep(0.001)
                 await asyncio.sleep(chance.choice([0, chance.uniform(0, 0.1)]))
                 process.kill()
-                await calling
+            await calling
         async with serving(db, folder, [], receiver) as (_, url), aiohttp.ClientSession() as http:
             listed = await (await http.get(f"{url}/calls?limit=2000")).json()
             assert not any(s["live"] for call in listed["calls"] for s in [call, *call["streams"]])
             undelivered = await receiver.missing(reported, patience)
     with Ledger(db) as ledger:
-        records = ledger.find(Search(), 10_000)
+        records = ledger.find(Search(), 10**6)
     kept = [event for r in records for stream in r["streams"] for event in stream["events"]]
-    return len(reported), lacking(reported, kept), undelivered
+    recorded = [id["id"] for r in records for id in r["ids"] if id["role"] == "issued"]
+    faults = {
+        "events not kept": lacking(reported, kept),
+        "events not delivered": undelivered,
+        "ids not recorded": lacking(ids, recorded),
+        "ids issued twice": max(len(each) - len(set(each)) for each in (ids, recorded)),
+    }
+    return len(reported), len(ids), faults
 
 
 async def outage(db, folder, seconds, pause):

@@ -323,6 +323,12 @@ async def sip_parties(user):
         await expect(user.page.locator("h3", has_text=party)).to_contain_text(TITLES[verdict])
     await user.look("parties")
 
+    report, card = await user.download("Signed report"), user.folder / "card.json"
+    card.write_bytes(await (await user.http.get("/.well-known/laidline-issuer")).read())
+    command = [*COMMAND, "check", report, f"--trust={card}"]
+    said = await asyncio.to_thread(subprocess.check_output, command, text=True)
+    assert all(word in said for word in ("original", BOT, "verified", "unmarked")), said
+
 
 async def files(user):
     page, cards = user.page, user.page.locator(".upload")

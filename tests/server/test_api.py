@@ -77,7 +77,7 @@ async def test_bad_requests_name_their_cause_and_hold_no_place(running):
 
 async def test_the_shared_rtp_port_and_call_status(running, marked):
     await send_rtp(port_of(running.urls["rtp"]), marked)
-    await running.until(lambda: any(event.event == "payload" for event in running.events))
+    await running.until(lambda: any(event.event == "verified" for event in running.events))
     listing = await (await running.http.get("/calls")).json()
     (stream,) = listing["calls"][0]["streams"]
     assert (listing["active"], stream["live"], stream["state"]) == (1, True, "verified")
@@ -160,10 +160,10 @@ async def test_a_slow_reader_costs_others_nothing():
         assert (len([e async for e in quick]), slow.missed, len(missed)) == (5, 3, 3)
 
 
-async def test_keys_reload_during_a_call(start, marked):
+async def test_keys_reload_during_a_call(start):
     keys = [Key.generate(9)]
     running = await start(lambda: keys)
-    start_message, *chunks = script("twilio", np.tile(marked, 2))
+    start_message, *chunks = script("twilio", mark(speech(8000, 16)))
     async with running.http.ws_connect("/streams/twilio") as ws:
         await send(ws, [start_message, *chunks[:400]])
         await running.until(lambda: running.events)

@@ -186,5 +186,6 @@ async def test_calls_go_on_while_the_database_is_away(postgres, start, marked, m
 
 
 async def test_nothing_reported_is_lost_to_a_kill(tmp_path):
-    reported, *lost = await trials.kills(f"sqlite:///{tmp_path}/ledger", tmp_path, times=1)
-    assert (reported >= 10, lost) == (True, [0, 0])
+    reported, _, faults = await trials.kills(f"sqlite:///{tmp_path}/ledger", tmp_path, times=1)
+    assert reported >= 10
+    assert not any(faults.values()), faults
