@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from postgres import programs, running_postgres
-from support import KEY, need
+from support import KEY, need, set_clock
 
 # Here and not in a fixture, so that nothing, in any scope or child, finds the user's own ledger.
 os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="laidline-state-")
@@ -24,6 +24,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def fresh_clock():
+    set_clock()
 
 
 @pytest.fixture

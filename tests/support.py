@@ -17,12 +17,18 @@ from laidline_stream.samples import speech_paths
 
 KEY = Key(7, bytes(range(32)))
 COMMAND = [sys.executable, "-m", "laidline_stream"]
-_STARTED = time.time()
+_now = time.time()
 
 
 def clock():
     """Marks are dated. This stands still, so that marking the same audio twice gives the same."""
-    return _STARTED
+    return _now
+
+
+def set_clock():
+    """Before each test, or a long run's marks would be `replayed` on live routes."""
+    global _now
+    _now = time.time()
 
 
 @cache

@@ -6,6 +6,7 @@ import pytest
 from laidline_stream.carriers.audioseal.calibrate import calibrate
 from laidline_stream.carriers.audioseal.cells import Stretch, guess_cycles
 from laidline_stream.carriers.audioseal.scanner import STREAMING
+from laidline_stream.payload.code import BCH
 from laidline_stream.payload.decode import SoftWord, chance_level
 
 from .synthetic import RATE, SyntheticCarrier, Turn, word_of
@@ -59,7 +60,7 @@ def test_cycles_add_up_where_one_will_not_do():
         softs = [np.roll(c.soft(), n, axis=0) for c in guess_cycles(log) for n in range(8)]
         return max(SoftWord(soft.ravel()).evidence(A) for soft in softs)
 
-    assert evidence(log[:16]) < chance_level(issuer_known=True)
+    assert evidence(log[:16]) < chance_level(issuers=1)
     assert evidence(log) > 63
 
 
@@ -87,7 +88,7 @@ def test_confident_nonsense_is_never_a_word_and_spares_the_tag_budget():
     assert [event.event for event in carrier.events()] == ["presence", "summary"]
     softs = [SoftWord(read.soft) for _, read in carrier.offered]
     assert 50 < len(softs) < 16 * 40
-    passing = [s for s in softs if s.evidence(s.decode(7)) > chance_level(issuer_known=True) + 3]
+    passing = [s for s in softs if s.evidence(BCH.encode(s.decode(7))) > chance_level(1) + 3]
     assert len(passing) <= 2
 
 

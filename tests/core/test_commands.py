@@ -179,14 +179,17 @@ def test_mark_fails_when_no_payload_fits(cli, tmp_path, audio):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bot.key", "in.wav"]
 
 
-def test_the_demo_verifies_one_call_and_leaves_the_other_quiet():
+def test_the_demo_shows_a_genuine_call_a_copy_and_a_takeover():
     done = run_cli("demo", "--json")
-    events = [(e["stream"], e.get("verdict", e["event"])) for e in json_lines(done.stdout)]
-    assert done.returncode == 0 and events[:2] == [
-        ("bot call", "presence"),
-        ("bot call", "payload"),
-    ]
-    assert sorted(events[2:]) == [("bot call", "verified"), ("other call", "unmarked")]
+    events = json_lines(done.stdout)
+    verdicts = {e["stream"]: e["verdict"] for e in events if "verdict" in e}
+    assert done.returncode == 0 and verdicts == {
+        "genuine": "verified",
+        "copied": "copied",
+        "takeover": "mixed",
+        "no mark": "unmarked",
+    }
+    assert [e["event"] for e in events if e["stream"] == "no mark"] == ["summary"]
 
 
 def test_the_base_commands_import_no_extra(cli):

@@ -6,6 +6,7 @@ import os
 import random
 import socket
 import sys
+import time
 from asyncio.subprocess import PIPE
 from contextlib import asynccontextmanager, suppress
 from itertools import count
@@ -58,7 +59,7 @@ class Receiver:
                     await asyncio.sleep(0.2)
         last = {}
         for event in self.events.values():
-            stream = event["call_id"], event["stream"]  # every call uses the same names
+            stream = event.get("call_id"), event["stream"]  # every call uses the same names
             assert last.get(stream, 0) <= event["t"], event
             last[stream] = event["t"] + 1e9 * (event["event"] == "summary")
         return lacking(reported, self.events.values())
@@ -99,7 +100,7 @@ async def serving(db, folder, reported, *receivers, command=COMMAND):
 
 
 async def call_forever(url, prefix, pause):
-    audio = mark(speech(8000, 3))
+    audio = mark(speech(8000, 3), clock=time.time)
     with suppress(aiohttp.ClientError, ConnectionError):
         async with aiohttp.ClientSession(url) as http:
             for n in count():

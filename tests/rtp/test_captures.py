@@ -198,8 +198,8 @@ def test_other_files_are_not_captures(path):
 
 
 def test_detect_gives_each_direction_its_verdict(path, key_file):
-    bot = packetize(int16(mark(speech(16000, 6), 16000)), "L16/16000", 1)
-    caller = packetize(int16(speech(8000, 6, 1)), "pcma", 2)
+    bot = packetize(int16(mark(speech(16000, 9), 16000)), "L16/16000", 1)
+    caller = packetize(int16(speech(8000, 9, 1)), "pcma", 2)
     records = frames([invite("call-1", rtpmap="L16/16000")], 0, SIP)
     records += sorted(frames(bot, 0.1) + frames(caller, 0.1, (CALLEE, CALLER)))
     result = run_cli("detect", write_capture(path, records), "--key", key_file, "--json")

@@ -25,7 +25,7 @@ def listener(tmp_path_factory):
         assert "Traceback" not in running.stop()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def marked():
     return int16(mark(speech(16000, 8), 16000))
 
@@ -144,7 +144,7 @@ def test_sipp_plays_a_marked_call_and_sigint_writes_its_summary(tmp_path, key_fi
                 sdp = b"v=0\r\nc=IN IP4 127.0.0.1\r\nm=audio %d RTP/AVP 0\r\n" % listener.port
                 body = b"Content-Type: application/sdp\r\nContent-Length: %d\r\n\r\n" % len(sdp)
                 phone.sendto(b"SIP/2.0 200 OK\r\n" + headers + body + sdp, caller)
-                assert listener.wait_for(event="payload")["id"] == 77
+                assert listener.wait_for(event="verified")["id"] == 77
             finally:
                 sipp.kill()
         listener.stop()

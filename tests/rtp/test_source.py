@@ -14,7 +14,7 @@ from support import speech
 
 @pytest.fixture(scope="module")
 def call():
-    return list(packetize(int16(speech(8000, 3))))
+    return list(packetize(int16(speech(8000, 8))))
 
 
 def send(datagrams, address):
@@ -41,7 +41,7 @@ async def test_a_stream_ends_by_itself(call, ending):
     source = RtpSource(idle_seconds=0.1 if ending == "idle" else 1000)
     send(call + [rtcp(1, bye=True)] * (ending == "bye"), await source.bind())
     [summary] = await summaries(source, 1)
-    assert (summary.verdict, summary.t) == ("unmarked", 3)
+    assert (summary.verdict, summary.t) == ("unmarked", 8)
 
 
 async def test_senders_not_allowed_are_counted_and_ignored(call, caplog):
@@ -49,7 +49,7 @@ async def test_senders_not_allowed_are_counted_and_ignored(call, caplog):
     send(call, await source.bind())
     assert await summaries(source) == []
     assert "--allow" in caplog.text
-    assert "of 150 datagrams, 150 refused" in caplog.text
+    assert "of 400 datagrams, 400 refused" in caplog.text
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a socket's drops")
@@ -58,7 +58,7 @@ async def test_an_overflowed_socket_is_not_unmarked(call, monkeypatch):
     source = RtpSource()
     send(call, await source.bind())
     [summary] = await summaries(source)
-    assert source.counts.overflowed + source.counts.datagrams == 150
+    assert source.counts.overflowed + source.counts.datagrams == 400
     assert (summary.verdict, "receive buffer" in summary.cause) == ("undecodable", True)
 
 

@@ -33,7 +33,7 @@ from laidline_stream.reading.verdict import PRECEDENCE
 from ledger.records import heard
 from ledger.trials import Receiver
 from sip.client import BOT, CALLER, Client, packets, play
-from support import COMMAND, KEY, mark, speech
+from support import COMMAND, KEY, mark, set_clock, speech
 
 # WebRTC ignores a machine with loopback alone, so there is also a link that leads nowhere.
 NETWORK = """link set lo up
@@ -459,6 +459,7 @@ async def main(browser_path, folder, wanted):
         await expect(user.rows).to_have_count(50)
         for step in STEPS:
             if step.__name__ in wanted or not wanted:
+                set_clock()
                 try:
                     await step(user)
                 finally:

@@ -93,6 +93,6 @@ def plain():
     return speech(8000, 8)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def marked(plain):
     return mark(plain)

@@ -112,7 +112,7 @@ async def test_the_shared_port_shuts_out_no_call_and_is_heard_when_there_is_room
     assert health.status == 200
     assert await health.json() == {"status": "refusing calls", "reasons": ["max_calls"]}
 
-    inlets[0].write(marked[:8000], 8000)
+    inlets[0].write(marked[:24000], 8000)
     gave_way, call = await running.call("twilio", script("twilio", marked), streams=2)
     assert (gave_way.stream, gave_way.verdict, call.verdict) == ("b", "undecodable", "verified")
     assert not port.open("e").closed

@@ -50,7 +50,7 @@ def test_real_portaudio_on_a_virtual_card(tmp_path, key_file, hidden):
         (player := threading.Thread(target=play)).start()
         (watchdog := threading.Timer(200, process.kill)).start()
         try:
-            while json.loads(process.stdout.readline())["event"] != "payload":
+            while json.loads(process.stdout.readline())["event"] != "verified":
                 pass
             process.send_signal(signal.SIGINT)
             summary = json_lines(process.stdout.read())[-1]

@@ -15,7 +15,7 @@ A, B = ("10.0.0.1", 4000), ("10.0.0.2", 6000)
 INVITE = b"INVITE sip:a@b SIP/2.0\r\ni: a84b\r\n\r\nc=IN IP4 10.0.0.2\r\nm=audio 6000 RTP/AVP 0\r\n"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def call():
     return [INVITE, *packetize(int16(mark(speech(8000, 12))))]
 

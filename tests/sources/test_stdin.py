@@ -44,11 +44,11 @@ async def test_a_pipe_cut_anywhere_gives_the_events_of_detect():
     await writing
     os.close(ours)
     assert events == [(e.event, e.t) for e in detect(np.frombuffer(data, "<i2"), 16000)]
-    assert len(events) == 3
+    assert [name for name, _ in events] == ["presence", "payload", "verified", "summary"]
 
 
 async def test_encodings_and_wrong_ones(read):
-    marked, plain = mark(speech(8000, 8)), speech(8000, 4)
+    marked, plain = mark(speech(8000, 8)), speech(8000, 8)
     ringing = 0.2 * np.sin(2 * np.pi * 400 * np.arange(16000) / 8000)
     for audio, sent, declared, verdict in [
         (marked, "alaw", "alaw", "verified"),
