@@ -12,13 +12,12 @@ from laidline_stream.ledger.places import signing_key_path
 from laidline_stream.ledger.tables import Row
 from laidline_stream.proof import reports
 from laidline_stream.proof.cards import card_fields
-from laidline_stream.proof.signing import SigningKeys
+from laidline_stream.proof.signing import SigningKey, SigningKeys
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.refusals import Refused
 from laidline_stream.server.routes.calls import verdict_of
+from laidline_stream.server.routes.verify import JOSE, Verify
 from laidline_stream.server.settings import Settings
-
-JOSE = "application/jose"
 
 
 def own_url(settings: Settings, bound: tuple[str, int]) -> str:
@@ -40,7 +39,12 @@ class Proof:
             web.get("/calls/{call_id:.+}/report", self._report),
             web.get("/.well-known/jwks.json", self._jwks),
             web.get("/.well-known/laidline-issuer", self._card),
+            web.post("/verify", Verify(self._hub, self._signer).answer),
         ]
+
+    def _signer(self, kids: list[str]) -> SigningKey | None:
+        """The newest key on the asker's card, so that a rotation breaks no saved card."""
+        return self.signing(lambda keys: keys.newest_of(kids) if kids else keys.all()[0])
 
     def signing[T](self, use: Callable[[SigningKeys], T]) -> T:
         try:
