@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from laidline_stream.marking.marker import Marker as Marker
     from laidline_stream.payload.keys import Key as Key
     from laidline_stream.payload.keys import Keyring as Keyring
+    from laidline_stream.proof.trust import Trust as Trust
     from laidline_stream.reading.detector import Detector as Detector
     from laidline_stream.rtp.reader import RtpReader as RtpReader
     from laidline_stream.sources.listen import listen as listen
@@ -64,6 +65,7 @@ _MODULES = {
     "ledger": ["Ledger", "MarkingFailed"],
     "payload.keys": ["Key", "Keyring"],
     "marking.marker": ["Marker"],
+    "proof.trust": ["Trust"],
     "live.pipeline": ["Pipeline"],
     "sources.listen": ["listen"],
     "rtp.reader": ["RtpReader"],

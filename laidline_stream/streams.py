@@ -11,8 +11,11 @@ from laidline_stream.base.events import Event, iso_time
 from laidline_stream.carriers import CarrierChoices, Models, Weights
 from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.reading.inlet import Backlog, Inlet
+from laidline_stream.reading.questions import Issuers
 from laidline_stream.reading.scorer import Outcome, Portion, Scorer, StreamTrace
 from laidline_stream.reading.settings import ReaderSettings
+
+_ANSWER_POLL_SECONDS = 0.01
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -23,6 +26,8 @@ class ReadingOptions(TypedDict, total=False):
     shares_weights: bool
     max_age: float | None
     clock: Callable[[], float]
+    trust: Issuers | None
+    waits_for_issuers: bool
     trace: StreamTrace | None
 
 
@@ -31,9 +36,11 @@ class StreamSet:
         self.options = options.copy()
         trace, max_age = options.pop("trace", None), options.pop("max_age", None)
         clock = options.pop("clock", time.time)
+        asking = options.pop("trust", None), options.pop("waits_for_issuers", True)
         self.keyring = Keyring.of(keys)
         self.carriers = Models(**options).for_reading()  # type: ignore[misc]
-        self.scorer = Scorer(ReaderSettings(self.carriers, self.keyring, max_age, clock), trace)
+        settings = ReaderSettings(self.carriers, self.keyring, max_age, clock, *asking)
+        self.scorer = Scorer(settings, trace)
         self.backlog = Backlog()
         self.inlets: dict[int, Inlet] = {}  # whose summary is still to come
         self._numbers = count()
@@ -52,7 +59,7 @@ class StreamSet:
     def take(self, only: Callable[[Inlet], bool] | None = None) -> tuple[list[Portion], bool]:
         """The next round, for a `Scorer` anywhere, and whether its streams have more queued."""
         due = [i for i in self.inlets.values() if i.is_due and (only is None or only(i))]
-        return [inlet.take() for inlet in due], any(inlet.is_due for inlet in due)
+        return [inlet.take() for inlet in due], any(inlet.has_more for inlet in due)
 
     def note(self, outcomes: Iterable[Outcome], live: bool = False) -> list[Event]:
         """Take what a `Scorer` found, and return the events that no inlet has claimed."""
@@ -84,4 +91,8 @@ class StreamSet:
     def close(self) -> list[Event]:
         """End every stream, and return the remaining events with a summary for each."""
         self.end_all()
-        return self.score()
+        events = self.score()
+        while self.inlets:  # each waits for an issuer
+            time.sleep(_ANSWER_POLL_SECONDS)
+            events += self.score()
+        return events

@@ -19,7 +19,7 @@ _ID = 77
 _LATE_START = 4321  # samples: on no carrier's grid
 _EXTRAS = {
     "audioseal": ("webrtcvad", "huggingface_hub"),
-    "server": ("aiohttp", "prometheus_client"),
+    "server": ("prometheus_client",),
     "webrtc": ("aiortc",),
     "mic": ("sounddevice",),
     "sims": ("scipy", "soxr", "opuslib", "pystoi", "matplotlib", "jinja2", "distributed"),

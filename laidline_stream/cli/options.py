@@ -42,6 +42,15 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--key-dir", type=Path, metavar="DIR", help="also hold each *.key in DIR")
     parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="CARD",
+        help="with no key, send this card's issuer the audio that bears its mark, to have it "
+        "verified (repeatable)",
+    )
+    parser.add_argument(
         "--max-age",
         type=_max_age,
         default=argparse.SUPPRESS,
@@ -72,10 +81,12 @@ def load_keys(args: argparse.Namespace) -> list[Key]:
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments for `StreamSet` and `Pipeline`. `max_age` is there only if it was given."""
     names = ("carrier", "weights", "device", "plain_bits", "max_age")
-    return {
-        "keys": load_keys(args),
-        **{name: getattr(args, name) for name in names if name in args},
-    }
+    options = {name: getattr(args, name) for name in names if name in args}
+    if args.trust:
+        from laidline_stream.proof.trust import Trust
+
+        options["trust"] = Trust(*args.trust)
+    return {"keys": load_keys(args), **options}
 
 
 def add_strength_option(parser: argparse.ArgumentParser) -> None:

@@ -84,6 +84,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add_signing_key_option(parser)
     parser.add_argument("--public-name", metavar="TEXT", help="on the card (default: its host)")
+    parser.add_argument(
+        "--public-verify",
+        action="store_true",
+        help="answer anyone's POST /verify about the marks of each issuer whose key is held",
+    )
 
     add = parser.add_argument_group("secrets and webhooks").add_argument
     for name, (variable, meaning) in _SECRETS.items():
@@ -155,6 +160,7 @@ def _settings(args: argparse.Namespace) -> Settings:
         tls=_tls(args.tls_cert, args.tls_key),
         public_url=args.public_url,
         public_name=args.public_name,
+        public_verify=args.public_verify,
         signing_key=args.signing_key,
         webrtc_host=args.webrtc_host,
         rtp_ports=_port_range(args.rtp_ports),

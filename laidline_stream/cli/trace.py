@@ -69,8 +69,10 @@ def _lines(traced: Fields, ledger: str) -> Iterator[str]:
 
 def run(args: argparse.Namespace) -> int:
     options, rtp, bare = reading_options(args), rtp_options(args), headerless(args)
-    if not options["keys"]:
-        raise LaidlineError("an id can be read only with its issuer's key: give --key or --key-dir")
+    if not (options["keys"] or args.trust):
+        raise LaidlineError(
+            "an id can be read only with its issuer's key: give --key, --key-dir or --trust"
+        )
 
     from laidline_stream.captures.files import read_file
     from laidline_stream.ledger import Ledger

@@ -26,7 +26,8 @@ from laidline_stream.ledger import IdCounter, Ledger, LedgerError
 from laidline_stream.ledger.unmarked import Unmarked
 from laidline_stream.marking import checked_strength
 from laidline_stream.payload.keys import Key, Keyring
-from laidline_stream.reading.settings import LIVE_MAX_AGE, checked_max_age
+from laidline_stream.reading.questions import Issuers
+from laidline_stream.reading.settings import LIVE_MAX_AGE, checked_max_age, checked_trust
 from laidline_stream.reading.warmup import warm_reading
 from laidline_stream.streams import ReadingOptions
 
@@ -84,6 +85,7 @@ class BotCall:
         strength: float = 1.0,
         max_age: float | None = LIVE_MAX_AGE,
         clock: Callable[[], float] = time.time,
+        trust: Issuers | None = None,
     ) -> None:
         own = Keyring([] if key is None else [key])
         if key and id is not None and not callable(id):
@@ -99,6 +101,7 @@ class BotCall:
             shares_weights=key is not None,
             max_age=checked_max_age(max_age),
             clock=clock,
+            trust=checked_trust(trust),
         )
         self._on_start, self._on_record = on_start, on_record
         self._failures = Failures(reference, on_failure)
@@ -294,10 +297,17 @@ async def read_verdict(
     weights: Weights = None,
     device: str = "auto",
     max_age: float | None = LIVE_MAX_AGE,
+    trust: Issuers | None = None,
 ) -> CallerVerdict:
     """Read mono audio until its verdict is known, it ends, or `timeout` seconds have passed."""
     async with BotCall(
-        None, keys, read_carriers=carrier, weights=weights, device=device, max_age=max_age
+        None,
+        keys,
+        read_carriers=carrier,
+        weights=weights,
+        device=device,
+        max_age=max_age,
+        trust=trust,
     ) as call:
         reading = asyncio.create_task(call.read(chunks, sample_rate))
         reading.add_done_callback(lambda _: call.listener.hang_up())

@@ -49,6 +49,7 @@ class Pipeline:
     ) -> None:
         self._keys = keys
         self._options = options
+        options["waits_for_issuers"] = False  # one thread scores every call
         self._events: deque[Event] = deque()
         self._tick_callbacks: list[Callable[[], object]] = []
         self._scored = asyncio.Event()  # replaced after each round
@@ -131,7 +132,7 @@ class Pipeline:
         self._events += self.streams.note(outcomes, live=True)
         self._scored.set()
         self._scored = asyncio.Event()
-        if more or self._closing:
+        if more or (self._closing and not any(outcome.findings.asking for outcome in outcomes)):
             self._hurry.set()
 
     async def _score_forever(self) -> None:

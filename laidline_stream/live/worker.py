@@ -1,4 +1,4 @@
-"""A worker process: it scores the rounds that the server sends, and holds no network socket.
+"""A worker process: it scores the rounds that the server sends, and listens on no socket.
 
 Messages are pickles, on a socket pair that only the two processes hold.
 """

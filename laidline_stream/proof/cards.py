@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from jwt import PyJWTError, api_jws
+from jwt import PyJWK, PyJWTError, api_jws
 from jwt.algorithms import OKPAlgorithm
 
 from laidline_stream.base.errors import LaidlineError
@@ -89,7 +89,7 @@ def opened(token: str | bytes, typ: str, cards: Sequence[Card]) -> tuple[Card, F
     card = max(signers, key=lambda card: card.expires)
     card.check_date()
     try:
-        payload = api_jws.decode(token, OKPAlgorithm.from_jwk(card.keys[kid]), [ALGORITHM])
+        payload = api_jws.decode(token, PyJWK(card.keys[kid], ALGORITHM), [ALGORITHM])
     except PyJWTError:
         raise NotProven("its signature does not hold") from None
     if header.get("typ") != typ:

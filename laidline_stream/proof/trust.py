@@ -31,7 +31,10 @@ def _askable(data: bytes) -> Card:
         raise LaidlineError("the card names no issuer, so it can check only reports")
     with suppress(ValueError):
         url = urlsplit(card.url)
-        if url.hostname and url.scheme in ("https", "http" if is_loopback(url.hostname) else "https"):
+        if url.hostname and url.scheme in (
+            "https",
+            "http" if is_loopback(url.hostname) else "https",
+        ):
             return card
     raise LaidlineError(
         "audio goes only over HTTPS or to loopback, and the card's URL is neither; "
@@ -50,7 +53,9 @@ class Trust:
             file = Watched(path, _askable)
             for issuer in (card := file.read()).issuers:
                 if other := self._files.get(issuer):
-                    raise LaidlineError(f"{other.path} and {path} are both cards of issuer {issuer}")
+                    raise LaidlineError(
+                        f"{other.path} and {path} are both cards of issuer {issuer}"
+                    )
                 self._files[issuer], self._cards[issuer] = file, card
 
     def __eq__(self, other: object) -> bool:

@@ -11,6 +11,7 @@ from laidline_stream.base.events import Event
 from laidline_stream.carriers import CarrierChoices, Models, Weights
 from laidline_stream.payload.keys import Key, Keyring
 from laidline_stream.reading.lane import Trace
+from laidline_stream.reading.questions import Issuers
 from laidline_stream.reading.settings import ReaderSettings
 from laidline_stream.reading.stream import Stream, advance
 from laidline_stream.reading.timeline import Audio, Gap
@@ -33,13 +34,14 @@ class Detector:
         plain_bits: bool = False,
         max_age: float | None = None,
         clock: Callable[[], float] = time.time,
+        trust: Issuers | None = None,
         stream: str = "audio",
         call_id: str | None = None,
         trace: Trace | None = None,
     ) -> None:
         self.sample_rate = checked_rate(sample_rate)
         chosen = Models(carrier, weights, device, plain_bits).for_reading()
-        settings = ReaderSettings(chosen, Keyring.of(keys), max_age, clock)
+        settings = ReaderSettings(chosen, Keyring.of(keys), max_age, clock, trust)
         self._stream = Stream(settings, stream, call_id, trace, self.sample_rate)
         self._input = PcmInput()
         self._closed = False

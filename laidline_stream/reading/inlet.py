@@ -117,12 +117,20 @@ class Inlet:
 
     @property
     def is_due(self) -> bool:
-        return bool(self._queue) or ((self.closed or self._news) and not self._last_taken)
+        return self.has_more or self.findings.asking
+
+    @property
+    def has_more(self) -> bool:
+        """Whether a round at once would get further. One that waits for an issuer would not."""
+        if self._queue:
+            return not self.findings.behind
+        return (self.closed or self._news) and not self._last_taken
 
     def take(self) -> Portion:
         items: list[Item] = []
         seconds = gap_work = 0.0
-        while self._queue and seconds + gap_work < ROUND_SECONDS:
+        room = 0 if self.findings.behind else ROUND_SECONDS
+        while self._queue and seconds + gap_work < room:
             items.append(item := self._queue.popleft())
             if isinstance(item, Audio):
                 if len(item.samples) > (most := 2 * ROUND_SECONDS * item.sample_rate):

@@ -76,8 +76,9 @@ class Scorer:
         return stream
 
     def _outcome(self, portion: Portion, stream: Stream) -> Outcome:
-        if not (portion.ends or stream.failure):
-            return Outcome(portion.number, stream.take_events(), stream.findings, False)
+        events = stream.take_events()  # with the answers that an ended stream waits for
+        if not (stream.failure or (portion.ends and stream.end())):
+            return Outcome(portion.number, events, stream.findings, False)
         del self._streams[portion.number]
         stream.failure = stream.failure or stream.known.failure
-        return Outcome(portion.number, stream.finish(), stream.findings, True)
+        return Outcome(portion.number, events + stream.finish(), stream.findings, True)

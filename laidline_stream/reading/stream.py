@@ -10,6 +10,8 @@ from laidline_stream import carriers
 from laidline_stream.base.arrays import Floats
 from laidline_stream.base.errors import LaidlineError, failure_cause
 from laidline_stream.base.events import Event, Summary
+from laidline_stream.reading import questions
+from laidline_stream.reading.asking import AskingLane
 from laidline_stream.reading.echo import OwnVoice
 from laidline_stream.reading.lane import MAX_WRITE_SECONDS, Lane, Trace, score_lanes
 from laidline_stream.reading.settings import ReaderSettings
@@ -38,9 +40,13 @@ class Stream:
         self.own = OwnVoice()
         self.spans = Spans()
         self.lanes = [
-            Lane(carrier, settings, name, self.own, self.spans, trace)
+            (AskingLane if settings.trust and carrier.name == questions.CARRIER else Lane)(
+                carrier, settings, name, self.own, self.spans, trace
+            )
             for carrier in settings.carriers
         ]
+        self._asking = next((lane for lane in self.lanes if isinstance(lane, AskingLane)), None)
+        self._lanes_ended = False
         self._max_age = settings.max_age
         self._coverage, self._covered_at = Coverage(), -1.0
         self._ended = False
@@ -78,6 +84,11 @@ class Stream:
                 echo_heard, held = echo_heard or found.echo_heard, True
                 current, changed = current or witness.is_current, changed or witness.changed
                 witness.changed = False
+        asking = behind = False
+        if self._asking:
+            asker = self._asking.witness
+            asking, behind = asker.is_waiting, asker.is_behind
+            doubt = doubt if payload else asker.doubt
         if self._ended or (payload and (changed or seconds > self._covered_at + 1)):
             self._coverage, self._covered_at = self.spans.coverage(), seconds
         return Findings(
@@ -100,6 +111,8 @@ class Stream:
             known.undecodable,
             self.failure,
             known.interrupted,
+            asking=asking,
+            behind=behind,
         )
 
     def fail(self, error: Exception) -> None:
@@ -170,6 +183,11 @@ class Stream:
 
     def take_events(self) -> list[Event]:
         events: list[Event] = []
+        if self._asking and not self.failure:
+            try:
+                self._asking.poll()
+            except Exception as error:
+                self.fail(error)
         for lane in self.lanes:
             if lane.events:
                 events += (replace(event, call_id=self.call_id) for event in lane.events)
@@ -177,14 +195,20 @@ class Stream:
         events.sort(key=lambda event: event.t)
         return events
 
-    def finish(self) -> list[Event]:
-        """The last events, ending with the summary."""
+    def end(self) -> bool:
+        """No more audio will come. Returns whether no issuer's answer is still to come either."""
+        ended, self._lanes_ended = self._lanes_ended, True
         try:
-            for lane in () if self.failure else self.lanes:
+            for lane in () if self.failure or ended else self.lanes:
                 lane.finish(self.seconds)
         except Exception as error:
             self.fail(error)
         self.check_lanes()
+        return bool(self.failure) or not (self._asking and self._asking.witness.is_waiting)
+
+    def finish(self) -> list[Event]:
+        """The last events, ending with the summary."""
+        self.end()
         self._ended = True
         return [*self.take_events(), self._summary()]
 

@@ -31,7 +31,7 @@ class Findings(NamedTuple):
     payload: Payload | None = None
     foreign: Foreign | None = None
     coverage: Coverage = Coverage()  # kept up to date once there is a payload
-    doubt: str | None = None  # why the payload's speech is not all verified
+    doubt: str | None = None  # why the marked speech is not all verified
     unbound: bool = False  # its mark can bind no words
     weighing: bool = False  # the latest speech has yet to be judged, and follows verified speech
     echo_heard: bool = False  # our own payload came back
@@ -41,6 +41,8 @@ class Findings(NamedTuple):
     interrupted: str | None = None  # why some evidence is missing
     unread_seconds: float = 0.0  # still queued
     abandoned: bool = False  # the reader stopped, and the audio went on
+    asking: bool = False  # an issuer's answer is due
+    behind: bool = False  # so far that more audio must wait for it
 
     @property
     def carrier(self) -> str | None:
@@ -61,7 +63,7 @@ def judge(found: Findings) -> tuple[Verdict, str | None]:
         doubt = _unverified(found)
         return "identified" if doubt else "verified", doubt
     if found.presence:
-        return "present", None
+        return "present", found.doubt
     if found.undecodable:
         return "undecodable", found.undecodable
     doubt = _missing(found) or _unconvincing(found)

@@ -18,6 +18,7 @@ from laidline_stream.base.events import (
     iso_time,
 )
 from laidline_stream.carriers.base import Binder, Carrier, Claim, Evidence
+from laidline_stream.payload.keys import Key
 from laidline_stream.payload.verifier import Finding
 from laidline_stream.reading.echo import OwnVoice
 from laidline_stream.reading.settings import ReaderSettings
@@ -35,11 +36,11 @@ _KEPT_SECONDS = 12.0  # of aligned audio, for a payload that has yet to be read
 _NEW_SPAN_SECONDS = 20.0  # that the time of speaking may leap against the stream's
 
 
-class _Bound:
+class Bound:
     """A payload that binds its words."""
 
-    def __init__(self, payload: Payload, finding: Finding, binder: Binder) -> None:
-        self.payload, self.key, self.binder = payload, finding.key, binder
+    def __init__(self, payload: Payload, key: Key | None, binder: Binder) -> None:
+        self.payload, self.key, self.binder = payload, key, binder
         self.label: Label | None = None  # of its last claim
         self.verdict: str | None = None
         self.seconds = 0.0
@@ -54,9 +55,9 @@ class Witness:
         self.unbound: str | None = None  # why the latest payload can bind no words
         self.changed = False  # labels, since this was last cleared
         self._carrier, self._settings, self._spans, self._own = carrier, settings, spans, own
-        self._bound: list[_Bound] = []  # the latest read last
+        self._bound: list[Bound] = []  # the latest read last
         self._placed: deque[tuple[Any, float]] = deque()
-        self._said: tuple[str, _Bound] | None = None  # the event that still holds
+        self._said: tuple[str, Bound] | None = None  # the event that still holds
         self._said_until = self._lapsed_at = self._read_at = 0.0
         self._sounds: deque[float] = deque(maxlen=200)  # times of blocks, since `_said_until`
         self._heard_at: deque[tuple[float, float]] = deque(maxlen=400)  # stream and Unix time
@@ -138,11 +139,11 @@ class Witness:
         if isinstance(binder, str):
             self.unbound = binder
             return
-        self._bound = [*self._bound[1 - _MOST_BINDERS :], bound := _Bound(payload, read, binder)]
+        self._bound = [*self._bound[1 - _MOST_BINDERS :], bound := Bound(payload, read.key, binder)]
         for placed, t in self._placed:
             yield from self._apply(bound, binder.hear(placed, t), payload.t)
 
-    def _apply(self, bound: _Bound, claims: list[Claim], t: float) -> Iterator[Event]:
+    def _apply(self, bound: Bound, claims: list[Claim], t: float) -> Iterator[Event]:
         for claim in claims:
             self.changed = True
             if claim.verdict == "unmarked":

@@ -41,6 +41,7 @@ class RtpReader:
     ) -> None:
         self._options = options = RtpOptions(sdp, payload_types)
         self._sections = options.sections  # the newest first
+        reading.setdefault("waits_for_issuers", False)  # a gateway's thread serves other calls too
         self._streams = StreamSet(keys, **reading)
         warm_reading(self._streams.carriers)  # once a process, and not in the packet path
         self._demux = RtpDemux(

@@ -42,7 +42,10 @@ class Uploads:
         """The events, and the error that came after them if the file is damaged."""
         live = self._hub.streams
         age, clock = self._hub.upload_max_age, live.scorer.settings.clock
-        streams = StreamSet(live.keyring, carrier=live.carriers, max_age=age, clock=clock)
+        trust = live.scorer.settings.trust
+        streams = StreamSet(
+            live.keyring, carrier=live.carriers, max_age=age, clock=clock, trust=trust
+        )
 
         def progress(_: float) -> None:
             watch(max((inlet.findings.t for inlet in streams.inlets.values()), default=0))
