@@ -5,6 +5,7 @@ import re
 from laidline_stream.audio.headerless import CODINGS
 from laidline_stream.audio.pcm import HIGHEST_RATE, LOWEST_RATE
 from laidline_stream.marking import LEAST_STRENGTH
+from laidline_stream.reading.questions import MOST_SECONDS
 from laidline_stream.server import page
 from laidline_stream.server.calls import MAX_ID_CHARS
 from laidline_stream.server.gateways import DIALECTS
@@ -28,8 +29,8 @@ from laidline_stream.server.openapi.parts import (
 )
 from laidline_stream.server.routes.calls import MAX_WAIT_SECONDS
 from laidline_stream.server.routes.marking import BARE, MEDIA_TYPES
-from laidline_stream.server.routes.proof import JOSE
 from laidline_stream.server.routes.requests import ENCODINGS
+from laidline_stream.server.routes.verify import JOSE
 from laidline_stream.sip.addresses import MAX_PARTY_CHARS
 
 _ID = TEXT | {"minLength": 1, "maxLength": MAX_ID_CHARS}
@@ -262,6 +263,7 @@ _READING = {
 _JWKS = fields({"keys": list_of(fields({"kid": TEXT, "kty": TEXT}))})
 _CARD = fields({"name": TEXT, "url": TEXT, "issuers": list_of(INTEGER)})
 _NO_KEY = {503: error("The signing key cannot be used.")}
+_NEEDED = {"required": True}
 _PROVING = {
     "GET /calls/{call_id}/report": operation(
         "getReport",
@@ -278,6 +280,21 @@ _PROVING = {
         "getCard",
         "The issuer's card, to pass as --trust",
         {200: answer("The card.", {JSON: _CARD}), **_NO_KEY},
+    ),
+    "POST /verify": operation(
+        "askIssuer",
+        f"Ask whether this issuer's bot spoke up to {MOST_SECONDS} s of s16le audio at 8 kHz",
+        {
+            200: answer("The answer, as a compact JWS.", {JOSE: TEXT}),
+            404: error("The server has no --public-verify."),
+            409: error("The card is out of date: its issuer or its keys are gone."),
+            429: error("Too many questions, or too many that failed."),
+            **_BODY_FAULTS,
+        },
+        query("word", "The mark's 70 bits.", TEXT | {"pattern": "^[0-9a-f]{18}$"}) | _NEEDED,
+        query("nonce", "Fresh and random.", TEXT | {"pattern": "^[-_0-9A-Za-z]{16,64}$"}) | _NEEDED,
+        query("kid", "The keys on the asker's card, with commas between."),
+        body={"application/octet-stream": BYTES},
     ),
 }
 
