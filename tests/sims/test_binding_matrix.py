@@ -22,6 +22,7 @@ LONG = (
 SPEC = f"""
 trials = 2
 strength = [1, 0.6]
+presence_by = [1, 1.5, 4, 8]  # as many columns as the full matrix
 quality = false
 wrong_key = false
 
@@ -138,10 +139,12 @@ def test_the_report_on_a_phone_offline_and_in_the_dark(out, monkeypatch):
         page.goto(url := (out / "report.html").as_uri())
         assert [address for address in fetched if not address.startswith("data:")] == [url]
         assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
-        assert page.evaluate(
-            """[document.documentElement, ...document.querySelectorAll(".scrolls")]
-                .every(box => box.scrollWidth <= box.clientWidth)"""
-        )
+        for width in (1280, 360):
+            page.set_viewport_size(size | {"width": width})
+            assert page.evaluate(
+                """[document.documentElement, ...document.querySelectorAll(".scrolls")]
+                    .every(box => box.scrollWidth <= box.clientWidth)"""
+            )
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 29)"
         row = page.locator("tr", has_text="Genuine").first
         name, goal = (row.locator(part).first.bounding_box() for part in ("th", ".goal"))
