@@ -110,14 +110,17 @@ class _Sender:
         self._last: tuple[wire.RtpPacket, int] | None = None  # with its length in ticks
         self._last_at = self._bridged_until = -math.inf
         self._last_gap = 0
+        self._packet_seconds = 0.0  # of the last one decoded
 
     def _marker_for(self, sample_rate: int) -> Marker | None:
         id = self.call.id()
         return None if id is None else self._new_marker(id, sample_rate)
 
-    def seconds_since_last(self, arrival: float) -> float:
-        """Stands for the length of a packet that cannot be decoded."""
+    def likely_seconds(self, arrival: float) -> float:
+        """Stands for the length of a packet that is not decoded."""
         last, self.heard_at = self.heard_at, arrival
+        if self._packet_seconds:  # truer than arrivals, which come in bursts
+            return self._packet_seconds
         if last is None or arrival - last > _LONGEST_PACKET_SECONDS:
             return _USUAL_PACKET_SECONDS
         return arrival - last
@@ -139,6 +142,7 @@ class _Sender:
             if self._run:
                 self._run.plainness.doubt()
             raise CodecError(diagnosis.malformed(codec.format)) from None
+        self._packet_seconds = ticks / codec.clock_rate
         if self._run and self._run.codec is codec:
             self._bridge(self._run, packet, arrival)
         else:
@@ -238,7 +242,7 @@ class RtpMarker:
             self.counts.other += 1
             return
         waiting.sender = sender = self._sender(packet.ssrc, arrival)
-        waiting.seconds = sender.seconds_since_last(arrival)
+        waiting.seconds = sender.likely_seconds(arrival)
         if sender.rest:
             sender.rest -= 1
             return

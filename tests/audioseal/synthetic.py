@@ -82,6 +82,9 @@ class SyntheticCarrier:
     def scanner(self):
         return AudioSealScanner(self._score, self._profile, self._plain_bits)
 
+    def binder(self, *_):
+        return "these numbers bind no words"
+
     def score(self, scanners, audio):
         run_together(self._score, [s.take(a) for s, a in zip(scanners, audio, strict=True)])
 

@@ -125,6 +125,7 @@ def test_a_corrected_speed_never_accuses(marked, monkeypatch):
         return [Claim("copied", max(t - 1, 0), t)]
 
     monkeypatch.setattr(RippleBinder, "hear", always_copied)
+    monkeypatch.setattr(RippleBinder, "finish", lambda _: [])
     assert read(ffmpeg(marked, "same.wav"))[-1].verdict == "copied"
     *events, summary = read(ffmpeg(marked, "-af atempo=1.4 a.wav"))
     assert (summary.verdict, summary.id) == ("identified", 77) and "speed" in summary.cause

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from laidline_codecs.rtp_payloads import open_payload_codec, parse_format
-from laidline_stream import LaidlineError, Marker
+from laidline_stream import LaidlineError, Marker, RtpReader
 from laidline_stream.relay import RtpMarker, RtpRelay
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.sender import packetize
 from rtp_support import edit, encrypt, int16, play, rtcp, shift, voice
-from support import KEY, clock, detect, mark, speech
+from support import KEY, clock, mark, speech
 
 
 def relay(datagrams, codec="pcmu", spacing=0.02):
@@ -34,8 +34,10 @@ def relay(datagrams, codec="pcmu", spacing=0.02):
 
 
 def verdict(datagrams, codec="pcmu"):
-    [tape], _ = play(datagrams, {96: codec})
-    summary = detect(tape.audio, *tape.rates)[-1]
+    reader = RtpReader([KEY], payload_types={96: codec}, carrier="ripple")
+    for n, datagram in enumerate(datagrams):
+        reader.feed_packet(datagram, n * 0.02)
+    summary = reader.close()[-1]
     return summary.verdict, summary.id
 
 

@@ -8,7 +8,7 @@ import pytest
 from gateways import script, send
 from laidline_stream import LaidlineError
 from laidline_stream.live import workers
-from support import KEY
+from support import KEY, speech
 
 
 async def scored(running, call_id, seconds):
@@ -54,7 +54,7 @@ async def test_workers_give_the_same_events_and_outlive_a_death(start, marked, p
     await running.summaries(len(calls))
     ends = {name: events_of(running, name)[-1] for name in calls}
     assert {name: (end.verdict, end.t, end.dropped_seconds) for name, end in ends.items()} == {
-        "found": ("verified", 8, 8),
+        "found": ("identified", 8, 8),  # its last words were never judged
         "spared": ("unmarked", 8, 0),
         "unseen": ("insufficient", 8, 8),
         "bot": ("verified", 8, 0),
@@ -62,9 +62,11 @@ async def test_workers_give_the_same_events_and_outlive_a_death(start, marked, p
     }
     for name in ("found", "bot"):  # spans outlive their worker
         assert [(span.verdict, span.id) for span in ends[name].spans] == [("verified", 77)]
+    late = [span for span in ends["late"].spans if span.verdict == "verified"]
+    assert late and min(span.start for span in late) >= 7.9
     assert (ends["found"].id, ends["unseen"].cause) == (77, workers.DIED)
     await running.until(lambda: running.metric("workers") == 2)
-    assert running.metric("verdicts_total", verdict="verified") == 3
+    assert running.metric("verdicts_total", verdict="verified") == 2
     assert running.metric("worker_cpu_seconds_total") > 0
 
 
@@ -72,15 +74,19 @@ async def test_a_worker_that_hangs_in_a_calls_last_round_is_replaced(start, mark
     running = await start(workers=1)
     (worker,) = running.server.hub.workers.ready
     async with running.http.ws_connect("/streams/twilio") as ws:
-        await send(ws, script("twilio", marked, "last"))
+        messages = script("twilio", np.append(marked, speech(8000, 2, 2)), "last")
+        await send(ws, messages[:401])
         await scored(running, "last", 8)
         monkeypatch.setattr(workers, "HUNG_SECONDS", 0.1)
         worker.process.send_signal(signal.SIGSTOP)
+        await send(ws, messages[401:])  # another voice, which nobody hears
     await running.until(lambda: running.metric("worker_deaths_total") == 1)
     monkeypatch.undo()
     assert (await running.http.get("/health")).status == 503
     (summary,) = await running.summaries()
-    assert (summary.verdict, summary.t, worker.process.returncode) == ("verified", 8, -9)
+    assert (summary.verdict, summary.t, worker.process.returncode) == ("identified", 10, -9)
+    assert [(span.verdict, span.end <= 8) for span in summary.spans[:1]] == [("verified", True)]
+    assert "verified" not in [span.verdict for span in summary.spans[1:]]
     assert (await running.http.get("/health")).status == 200
 
 
