@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numba
+from numba.extending import intrinsic
 
 
 def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -15,3 +16,15 @@ def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     except RuntimeError:  # neither the install nor the home directory is writable
         compiled = numba.njit(**options)(function)
     return cast(Callable[P, R], compiled)
+
+
+def _wide_vectors(context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        # llvmlite's own `add` knows only the attributes that have no value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+
+    return numba.types.void(), generate
+
+
+# Lets the kernel that calls it use 512-bit registers, which LLVM leaves idle on Intel's CPUs.
+wide_vectors: Callable[[], None] = intrinsic(_wide_vectors)

@@ -6,7 +6,7 @@ Their rate, hop and window are part of ripple's format.
 import numpy as np
 
 from laidline_stream.base.arrays import Floats
-from laidline_stream.base.jit import kernel
+from laidline_stream.base.jit import kernel, wide_vectors
 
 RATE = 8000
 HOP = 80
@@ -14,15 +14,17 @@ WINDOW = 256
 OVERLAP = WINDOW - HOP
 
 HANN = np.sin(np.pi * (np.arange(WINDOW) + 0.5) / WINDOW).astype(np.float32) ** 2
+_SCALED = HANN * np.float32(WINDOW)
 
 
 @kernel
 def _cut_frames(audio: Floats, out: Floats) -> None:
+    wide_vectors()
     for stream in range(out.shape[0]):
         for hop in range(out.shape[1]):
             piece = audio[stream, hop * HOP :]
             for i in range(WINDOW):
-                out[stream, hop, i] = piece[i] * HANN[i]
+                out[stream, hop, i] = piece[i] * _SCALED[i]
 
 
 def spectra_of(audio: Floats) -> Floats:
@@ -33,4 +35,5 @@ def spectra_of(audio: Floats) -> Floats:
     streams, length = audio.shape
     frames = np.empty((streams, (length - OVERLAP) // HOP, WINDOW), np.float32)
     _cut_frames(audio, frames)
-    return np.fft.rfft(frames).view(np.float32)
+    # Unless it has a scale to apply, NumPy works in doubles, which takes four times as long.
+    return np.fft.rfft(frames, norm="forward").view(np.float32)

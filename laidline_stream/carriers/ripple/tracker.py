@@ -13,12 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laidline_stream.base.arrays import Floats
-from laidline_stream.base.jit import kernel
+from laidline_stream.base.jit import kernel, wide_vectors
 from laidline_stream.carriers.ripple import layout
 from laidline_stream.payload.decode import TRUST
 
-Weights = NDArray[np.floating[Any]]
-Doubles = NDArray[np.float64]
+f32 = np.float32
 
 FRAMES = layout.PATTERN_FRAMES
 BLOCK_HOPS = 10
@@ -36,7 +35,7 @@ BEGIN = 0.005
 
 PAD = 2  # columns before frame 0, from which paths enter it
 PAST = 4  # hops back that a move can come from
-_SATURATED = math.exp(60)  # keeps float32 finite; a cap only lowers the false-alarm rate
+_SATURATED = f32(math.exp(60))  # keeps float32 finite; a cap only lowers the false-alarm rate
 
 # For audio made without knowledge of the pattern, every factor has mean 1 over the pattern's
 # draw. In a bank that cuts the pattern's loop open no path meets a pilot twice, so the total
@@ -58,6 +57,8 @@ PLACED = np.dtype(
     [("block", "i4"), ("hop", "i4"), ("frame", "i4"), ("chance", "f4"), ("chips", "f4", 4)]
 )
 _MOST_PLACED = 6  # for each hop, on average
+_LEAST_CHANCE = f32(0.01)
+_GROUP = 32  # frames looked over at once, since nearly all are unlikely
 
 
 def false_alarms_per_hour(score: float) -> float:
@@ -70,15 +71,14 @@ def new_banks() -> Floats:
     return np.zeros((BANKS, PAST + 2, PAD + FRAMES), np.float32)
 
 
-def new_checkpoint() -> Doubles:
-    """The last PAST hops' weights, those waiting, and (first in its row) that of no mark."""
-    checkpoint = np.zeros((PAST + 2, PAD + FRAMES))
-    checkpoint[-1, 0] = 1
-    return checkpoint
+def new_checkpoint() -> Floats:
+    """The last PAST hops' weights, then those waiting. The weight of no mark is 1."""
+    return np.zeros((PAST + 1, PAD + FRAMES), np.float32)
 
 
 @kernel
 def _pilot_factors(belief: Floats, out: Floats) -> None:
+    wide_vectors()
     one = np.float32(1)
     a, b, c, d = belief[0], belief[1], belief[2], belief[3]
     for k in range(FRAMES):
@@ -89,27 +89,48 @@ def _pilot_factors(belief: Floats, out: Floats) -> None:
 
 @kernel
 def _advance(
-    rows: Weights, now: int, waiting: Weights, factors: Floats, begun: float, pause: float
+    rows: Floats, now: int, waiting: Floats, factors: Floats, begun: float, pause: float
 ) -> None:
     """Fill row `now` from the rows before it; `rows` may be a ring."""
-    number, size = rows.dtype.type, len(rows)
+    wide_vectors()
+    size = len(rows)
     early, due = rows[(now - 1) % size], rows[(now - 2) % size]
     late, later = rows[(now - 3) % size], rows[(now - 4) % size]
-    out, goes_on = rows[now % size], number(1 - pause - STOP)
+    out, goes_on = rows[now % size], f32(1 - pause - STOP)
     for k in range(FRAMES):
-        moved = number(STEADY) * due[k + 1] + number(SLIP) * (early[k + 1] + late[k + 1])
-        moved += number(LEAP) * (later[k + 1] + due[k]) + number(RESUME) * waiting[k + 1]
-        out[k + PAD] = (moved + number(begun)) * factors[k] * goes_on
-    paused = number(pause) / goes_on
+        moved = f32(STEADY) * due[k + 1] + f32(SLIP) * (early[k + 1] + late[k + 1])
+        moved += f32(LEAP) * (later[k + 1] + due[k]) + f32(RESUME) * waiting[k + 1]
+        out[k + PAD] = min((moved + f32(begun)) * factors[k] * goes_on, _SATURATED)
+    paused = f32(pause) / goes_on
     for k in range(PAD, PAD + FRAMES):
-        waiting[k] = number(KEEP_WAITING) * waiting[k] + paused * out[k]
+        waiting[k] = f32(KEEP_WAITING) * waiting[k] + paused * out[k]
+
+
+@kernel
+def _greatest(weights: Floats) -> np.float32:
+    """Positive floats order like their bit patterns, and an integer maximum vectorises."""
+    wide_vectors()
+    bits, top = weights.view(np.int32), np.int32(0)
+    for k in range(FRAMES):
+        top = np.maximum(top, bits[k])
+    return np.int32(top).view(np.float32)
+
+
+@kernel
+def _total(weights: Floats) -> np.float32:
+    wide_vectors()
+    total = f32(0)
+    for k in range(FRAMES):
+        total += weights[k]
+    return total
 
 
 @kernel
 def search(banks: Floats, first_hop: int, beliefs: Floats, pause: float) -> float:
     """Take a block's tanh(logit / 2), and return the best score in it, in nats."""
+    wide_vectors()
     factors = np.empty(FRAMES + FRAMES // 2, np.float32)
-    best = np.int32(0)
+    best = f32(0)
     for hop in range(len(beliefs)):
         _pilot_factors(beliefs[hop], factors)
         for k in range(FRAMES // 2):
@@ -118,87 +139,119 @@ def search(banks: Floats, first_hop: int, beliefs: Floats, pause: float) -> floa
         for bank in range(BANKS):
             rotated = factors[bank * FRAMES // 2 :]
             _advance(banks[bank, : PAST + 1], now, banks[bank, -1], rotated, 1.0, pause)
-            # Positive floats order like their bit patterns, and an integer maximum vectorises.
-            row = banks[bank, now].view(np.int32)
-            top, cap = np.int32(0), np.float32(_SATURATED).view(np.int32)
-            for k in range(PAD + FRAMES):
-                row[k] = min(row[k], cap)
-                top = max(top, row[k])
-            best = np.maximum(best, top)
-    return math.log(np.int32(best).view(np.float32))
+            best = max(best, _greatest(banks[bank, now, PAD:]))
+    return math.log(best)
+
+
+@kernel
+def _scale(rows: Floats, factor: np.float32) -> None:
+    wide_vectors()
+    flat = rows.reshape(-1)
+    for k in range(len(flat)):
+        flat[k] *= factor
 
 
 @kernel
 def _forward(
-    checkpoint: Doubles, factors: Floats, pauses: Floats, commit_hops: int
-) -> tuple[Doubles, float]:
-    """Every hop's weights and their total. `checkpoint` moves on by `commit_hops`."""
-    rows = np.empty((PAST + len(factors), PAD + FRAMES))
-    for row in range(PAST):
-        for k in range(PAD + FRAMES):
-            rows[row, k] = checkpoint[row, k]
-    waiting, unmarked = checkpoint[PAST].copy(), checkpoint[-1, 0]
+    checkpoint: Floats, factors: Floats, pauses: Floats, commit_hops: int
+) -> tuple[Floats, NDArray[np.float64]]:
+    """Every hop's weights, and the share of the final total that each row counts in.
+
+    `checkpoint` moves on by `commit_hops`. After each block, no mark's weight is made 1 again.
+    """
+    rows = np.empty((PAST + len(factors), PAD + FRAMES), np.float32)
+    units, unit = np.ones(len(rows)), 1.0
+    rows[:PAST] = checkpoint[:PAST]
+    waiting, unmarked = checkpoint[PAST:].copy(), 1.0
     for hop in range(len(factors)):
         now, pause = PAST + hop, pauses[hop // BLOCK_HOPS]
-        given_up = GIVE_UP * waiting[PAD:].sum()
-        _advance(rows, now, waiting, factors[hop], unmarked * BEGIN / FRAMES, pause)
+        given_up = GIVE_UP * _total(waiting[0, PAD:])
+        _advance(rows, now, waiting[0], factors[hop], unmarked * BEGIN / FRAMES, pause)
         for k in range(PAD):  # here the pattern is a closed loop
-            rows[now, k], waiting[k] = rows[now, FRAMES + k], waiting[FRAMES + k]
-        stopped = rows[now, PAD:].sum() * STOP / (1 - pause - STOP)
-        unmarked = unmarked * (1 - BEGIN) + given_up + stopped
+            rows[now, k], waiting[0, k] = rows[now, FRAMES + k], waiting[0, FRAMES + k]
+        stopped = _total(rows[now, PAD:]) * STOP / (1 - pause - STOP)
+        unmarked, units[now] = unmarked * (1 - BEGIN) + given_up + stopped, unit
+        if (hop + 1) % BLOCK_HOPS == 0:
+            _scale(rows[hop + 1 : now + 1], f32(1 / unmarked))
+            _scale(waiting, f32(1 / unmarked))
+            unit, unmarked = unit * unmarked, 1.0
+            units[hop + 1 : now + 1] = unit
         if hop + 1 == commit_hops:
-            for k in range(PAD + FRAMES):
-                checkpoint[PAST, k] = waiting[k] / unmarked
-                for row in range(PAST):
-                    checkpoint[row, k] = rows[hop + 1 + row, k] / unmarked
-    total = unmarked + waiting[PAD:].sum()
+            checkpoint[:PAST], checkpoint[PAST:] = rows[hop + 1 : now + 1], waiting
+    total = unmarked + _total(waiting[0, PAD:])
     for back, under_way in enumerate((1.0, 1 - SLIP, SLIP + LEAP, LEAP)):
-        total += under_way * rows[-1 - back, PAD:].sum()
-    return rows, total
+        total += under_way * _total(rows[-1 - back, PAD:])
+    return rows, units / (unit * total)
+
+
+@kernel
+def _step_back(
+    ahead: Floats, hop: int, waiting: Floats, after: Floats, unmarked: float, pause: float
+) -> float:
+    """Fill `after`, the weight to come once each frame is heard at `hop`. Returns no mark's."""
+    wide_vectors()
+    early, due = ahead[(hop + 1) % (PAST + 1)], ahead[(hop + 2) % (PAST + 1)]
+    late, later = ahead[(hop + 3) % (PAST + 1)], ahead[(hop + 4) % (PAST + 1)]
+    given_up = f32(GIVE_UP * unmarked)
+    for k in range(FRAMES):
+        waiting[k] = f32(KEEP_WAITING) * waiting[k] + f32(RESUME) * early[k + 1] + given_up
+    unmarked = unmarked * (1 - BEGIN) + _total(early) * BEGIN / FRAMES
+    goes_on, stopped = f32(1 - pause - STOP), f32(STOP * unmarked)
+    for k in range(FRAMES):
+        moved = f32(STEADY) * due[k + 1] + f32(SLIP) * (early[k + 1] + late[k + 1])
+        moved += f32(LEAP) * (later[k + 1] + due[k + 2])
+        after[k] = goes_on * moved + f32(pause) * waiting[k] + stopped
+    return unmarked
 
 
 @kernel
 def align(
-    checkpoint: Doubles, beliefs: Floats, pauses: Floats, commit_blocks: int
+    checkpoint: Floats, beliefs: Floats, pauses: Floats, commit_blocks: int
 ) -> tuple[Floats, NDArray[Any]]:
     """Forward-backward over some blocks, from `checkpoint`, which moves on by `commit_blocks`.
 
     Returns the share of each block that is marked, and the PLACED frames in the order of time.
-    Doubles need no rescaling over up to 10 s.
+    The blocks' units are doubles, which do not overflow in 10 s.
     """
+    wide_vectors()
     hops = len(beliefs)
     factors = np.empty((hops, FRAMES), np.float32)
     for hop in range(hops):
         _pilot_factors(beliefs[hop], factors[hop])
-    rows, total = _forward(checkpoint, factors, pauses, commit_blocks * BLOCK_HOPS)
+    rows, units = _forward(checkpoint, factors, pauses, commit_blocks * BLOCK_HOPS)
 
     marked = np.zeros(len(pauses), np.float32)
     placed = np.zeros(_MOST_PLACED * hops, PLACED)  # filled from the end
     first, row_of = len(placed), np.full(FRAMES, -1)
-    ahead = np.ones((PAST + 1, FRAMES + PAD))  # the weight to come, from hearing frame k at a hop
-    waiting, after, unmarked = np.ones(FRAMES), np.empty(FRAMES), 1.0
+    # The weight to come, from hearing frame k at a hop; the last row is from waiting after it.
+    ahead = np.ones((PAST + 2, FRAMES + PAD), np.float32)
+    after, chances = np.empty(FRAMES, np.float32), np.empty(FRAMES, np.float32)
+    unmarked = unit = 1.0
     for hop in range(hops - 1, -1, -1):
         block = hop // BLOCK_HOPS
         pause = float(pauses[block])
-        goes_on = 1 - pause - STOP
-        early, due = ahead[(hop + 1) % (PAST + 1)], ahead[(hop + 2) % (PAST + 1)]
-        late, later = ahead[(hop + 3) % (PAST + 1)], ahead[(hop + 4) % (PAST + 1)]
-        for k in range(FRAMES):
-            waiting[k] = KEEP_WAITING * waiting[k] + RESUME * early[k + 1] + GIVE_UP * unmarked
-        unmarked = unmarked * (1 - BEGIN) + early[:FRAMES].sum() * BEGIN / FRAMES
-        for k in range(FRAMES):
-            moved = STEADY * due[k + 1] + SLIP * (early[k + 1] + late[k + 1])
-            moved += LEAP * (later[k + 1] + due[k + 2])
-            after[k] = goes_on * moved + pause * waiting[k] + STOP * unmarked
+        unmarked = _step_back(ahead, hop, ahead[-1], after, unmarked, pause)
         out, before = ahead[hop % (PAST + 1)], rows[PAST + hop]
+        scale = f32(unit * units[PAST + hop] / (1 - pause - STOP))
         for k in range(FRAMES):
             out[k] = after[k] * factors[hop, k]
         out[FRAMES], out[FRAMES + 1] = out[0], out[1]
-
-        scale = 1 / (goes_on * total)
         for k in range(FRAMES):
-            chance = before[k + PAD] * after[k] * scale
-            if chance > 0.01:
+            chances[k] = before[k + PAD] * after[k] * scale
+        if hop % BLOCK_HOPS == 0:
+            _scale(ahead, f32(1 / unmarked))
+            unit, unmarked = unit * unmarked, 1.0
+
+        for group in range(FRAMES // _GROUP):
+            likely = 0
+            for k in range(_GROUP):
+                likely += chances[group * _GROUP + k] > _LEAST_CHANCE
+            if not likely:
+                continue
+            for k in range(group * _GROUP, (group + 1) * _GROUP):
+                chance = chances[k]
+                if chance <= _LEAST_CHANCE:
+                    continue
                 marked[block] += chance * layout.PHASES / BLOCK_HOPS
                 if row_of[k] < 0 or placed[row_of[k]].block != block:
                     if not first:
