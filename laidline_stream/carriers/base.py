@@ -18,7 +18,7 @@ class Read:
     code: Code = BCH
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # a frozen one takes four times as long to make
 class Evidence:
     """What one block of audio showed."""
 

@@ -4,8 +4,10 @@ import operator
 import time
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from laidline_stream.audio.pcm import PcmInput, checked_rate
-from laidline_stream.base.arrays import Pcm
+from laidline_stream.base.arrays import Floats, Pcm
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import Event
 from laidline_stream.carriers import CarrierChoices, Models, Weights
@@ -45,10 +47,15 @@ class Detector:
         self._stream = Stream(settings, stream, call_id, trace, self.sample_rate)
         self._input = PcmInput()
         self._closed = False
+        self._chunks: list[Floats] = []  # too few to complete a block
+        self._wanted = 0
 
     def feed(self, pcm: Pcm) -> list[Event]:
         """Take any length of float32, int16 or s16le bytes; return the events it completes."""
-        return self._take(Audio(self._input.floats(pcm), self.sample_rate))
+        if len(audio := self._input.floats(pcm)):
+            self._chunks.append(audio)
+            self._wanted -= len(audio)
+        return [] if self._wanted > 0 else self._take()
 
     def skip(self, n_samples: int) -> list[Event]:
         """Account for audio that the network lost, so that the mark stays aligned."""
@@ -58,13 +65,20 @@ class Detector:
 
     def close(self) -> list[Event]:
         """End the stream: its last events, then a `Summary`. Closing again returns nothing."""
-        closed, self._closed = self._closed, True
-        return [] if closed else self._stream.finish()
+        if self._closed:
+            return []
+        events, self._closed, self._wanted = self._take(), True, 0
+        return events + self._stream.finish()
 
-    def _take(self, item: Audio | Gap) -> list[Event]:
+    def _take(self, *gap: Gap) -> list[Event]:
+        stream, chunks, self._chunks = self._stream, self._chunks, []
         if self._closed:
             raise LaidlineError("this detector is closed; make a new one for a new stream")
-        if not self._stream.failure:  # which the summary names
-            self._stream.queue.append(item)
-            advance([self._stream])
-        return self._stream.take_events()
+        if not stream.failure:  # which the summary names
+            if chunks:
+                audio = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
+                stream.queue.append(Audio(audio, self.sample_rate))
+            stream.queue.extend(gap)
+            advance([stream])
+        self._wanted = int(min([lane.wanted_seconds for lane in stream.lanes]) * self.sample_rate)
+        return stream.take_events()

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from laidline_stream.audio.resample import Resampler
-from laidline_stream.audio.ring import Ring
 from laidline_stream.base.arrays import Floats
 from laidline_stream.base.events import Event
 from laidline_stream.carriers.base import Carrier, Evidence
@@ -19,13 +18,12 @@ from laidline_stream.reading.witness import Witness
 
 type Trace = Callable[[str, float, Evidence], None]  # carrier, t, evidence
 
-MAX_WRITE_SECONDS = 4  # between two scorings
 _JUDGING_SECONDS = 0.5  # of a carrier's patience, spent before it knows
 _LOOKAHEAD_SECONDS = 0.1  # silence that ends a stream, so that its last audio is scored too
 
 
 class Lane:
-    """resampler -> ring buffer -> scanner -> announcer -> echo filter and witness"""
+    """resampler -> whole blocks -> scanner -> announcer -> echo filter and witness"""
 
     def __init__(
         self,
@@ -44,7 +42,8 @@ class Lane:
         self._own, self._spans = own, spans
         self._counts_speech = carrier is settings.carriers[0]
         self.fault: Exception | None = None
-        self.ring = Ring(MAX_WRITE_SECONDS * carrier.sample_rate + 2 * carrier.block)
+        self.held = 0  # samples that wait to be scored
+        self._pieces: list[Floats] = []
         self.events: list[Event] = []
         self.score = self.peak = 0.0
         self._trace = trace
@@ -55,15 +54,27 @@ class Lane:
         self._end = float("inf")
 
     @property
-    def ready_blocks(self) -> int:
-        return len(self.ring) // self.carrier.block
+    def wanted_seconds(self) -> float:
+        """Less audio than this cannot complete a block."""
+        return (self.carrier.block - self.held - 1) / self.carrier.sample_rate
 
     def write(self, audio: Floats, sample_rate: int) -> None:
         if sample_rate != self._rate:
-            self.ring.write(self._resampler.flush())
+            self._hold(self._resampler.flush())
             self._rate = sample_rate
             self._resampler = Resampler(sample_rate, self.carrier.sample_rate)
-        self.ring.write(self._resampler.feed(audio))
+        self._hold(self._resampler.feed(audio))
+
+    def _hold(self, audio: Floats) -> None:
+        self._pieces.append(audio)
+        self.held += len(audio)
+
+    def take(self, count: int) -> Floats:
+        pieces = self._pieces
+        audio = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        self.held -= count
+        self._pieces = [audio[count:].copy()] if self.held else []
+        return audio[:count]
 
     def leap(self, seconds: float) -> None:
         """Move the clock on without any audio."""
@@ -71,10 +82,10 @@ class Lane:
 
     def finish(self, end: float) -> None:
         self._end = end
-        self.ring.write(self._resampler.flush())
-        padded = len(self.ring) + round(_LOOKAHEAD_SECONDS * self.carrier.sample_rate)
+        self._hold(self._resampler.flush())
+        padded = self.held + round(_LOOKAHEAD_SECONDS * self.carrier.sample_rate)
         padded += -padded % self.carrier.block
-        self.ring.write(np.zeros(padded - len(self.ring), np.float32))
+        self._hold(np.zeros(padded - self.held, np.float32))
         score_lanes([self])
         if not self.fault:
             self._announce(self.scanner.finish(), end)
@@ -113,12 +124,10 @@ def score_lanes(lanes: Iterable[Lane]) -> None:
     """
     batches: defaultdict[tuple[Carrier[Any], int], list[Lane]] = defaultdict(list)
     for lane in lanes:
-        if blocks := lane.ready_blocks:
+        if blocks := lane.held // lane.carrier.block:
             batches[lane.carrier, blocks].append(lane)
     for (carrier, blocks), batch in batches.items():
-        audio = np.empty((len(batch), blocks * carrier.block), np.float32)
-        for lane, row in zip(batch, audio, strict=True):
-            lane.ring.read_into(row)
+        audio = np.array([lane.take(blocks * carrier.block) for lane in batch])
         try:
             carrier.score([lane.scanner for lane in batch], audio)
         except Exception as error:  # the network itself, since no stream's samples can upset it

@@ -13,7 +13,7 @@ from laidline_stream.reading.verdict import Findings
 
 MANY_STREAMS = 32
 
-_BATCH_STREAMS = 256
+_BATCH_STREAMS = 96
 _PROMISING = 0.55  # of a carrier's threshold; unmarked speech is seldom above it
 
 

@@ -13,13 +13,14 @@ from laidline_stream.base.events import Event, Summary
 from laidline_stream.reading import questions
 from laidline_stream.reading.asking import AskingLane
 from laidline_stream.reading.echo import OwnVoice
-from laidline_stream.reading.lane import MAX_WRITE_SECONDS, Lane, Trace, score_lanes
+from laidline_stream.reading.lane import Lane, Trace, score_lanes
 from laidline_stream.reading.settings import ReaderSettings
 from laidline_stream.reading.spans import Coverage, Spans
 from laidline_stream.reading.timeline import HEARD_GAP_SECONDS, Audio, Gap, GapCause, Item
 from laidline_stream.reading.verdict import Findings, judge, spans_of
 
-# Each change of rate rounds the audio's length up, so the lanes' rings need a limit on them.
+MAX_WRITE_SECONDS = 4  # between two scorings, which keeps memory flat
+# Each change of rate needs a new filter, and rounds the audio's length up.
 _RATE_CHANGES_AT_ONCE, _RATE_CHANGES_A_SECOND = 50, 10
 
 
@@ -121,15 +122,16 @@ class Stream:
         self.failure = self.failure or failure_cause(error, self.name)
 
     def fill(self) -> None:
-        """Move as much from the queue to the lanes as their rings are sure to hold."""
+        """Move the next few seconds from the queue to the lanes."""
         room = float(MAX_WRITE_SECONDS)
         while self.queue:
             item = self.queue[0]
             if isinstance(item, Audio):
                 if not (fits := int(room * item.sample_rate)):
                     return
-                audio, item.samples = item.samples[:fits], item.samples[fits:]
-                if not len(item.samples):
+                if len(audio := item.samples) > fits:
+                    audio, item.samples = audio[:fits], audio[fits:]
+                else:
                     self.queue.popleft()
                 if len(audio):
                     if item.sample_rate != self._rate:
@@ -192,8 +194,7 @@ class Stream:
             if lane.events:
                 events += (replace(event, call_id=self.call_id) for event in lane.events)
                 lane.events.clear()
-        events.sort(key=lambda event: event.t)
-        return events
+        return events and sorted(events, key=lambda event: event.t)
 
     def end(self) -> bool:
         """No more audio will come. Returns whether no issuer's answer is still to come either."""

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from laidline_stream.audio.resample import Resampler
-from laidline_stream.audio.ring import Ring
 
 RATES = [8000, 11025, 16000, 22050, 44100, 47999, 48000]
 
@@ -31,19 +30,3 @@ def test_output_is_on_time_and_independent_of_chunking(rate_in, rate_out, cuts):
 @pytest.mark.parametrize("rate", [16000, 44100])
 def test_nothing_aliases_into_the_telephone_band(rate):
     assert np.abs(convert([tone(4400, rate)], rate, 8000)[100:-100]).max() < 1e-3
-
-
-@given(st.lists(st.integers(-50, 50)))
-def test_the_ring_is_a_queue(moves):
-    ring, written, read = Ring(50), 0, 0
-    for move in moves:
-        if move >= 0:
-            count = min(move, 50 - len(ring))
-            ring.write(np.arange(written, written + count, dtype=np.float32))
-            written += count
-        else:
-            out = np.empty(min(-move, len(ring)), np.float32)
-            ring.read_into(out)
-            assert out.tolist() == list(range(read, read + len(out)))
-            read += len(out)
-        assert len(ring) == written - read

@@ -2,12 +2,10 @@
 
 import gzip
 import struct
-import tracemalloc
 
 import pytest
 
 from laidline_stream import LaidlineError
-from laidline_stream.audio.ring import Ring
 from laidline_stream.captures import read_capture
 from laidline_stream.rtp import JitterBuffer, RtpDemux
 from laidline_stream.rtp.sender import packetize
@@ -164,15 +162,6 @@ def test_tiny_streams_are_not_all_alive_at_once(tmp_path):
     events = read_capture(path, streams, progress=lambda _: alive.append(len(streams)))
     assert [event.verdict for event in events] == ["insufficient"] * 500
     assert max(alive) == 0
-
-
-def test_a_ring_takes_memory_as_it_fills():
-    tracemalloc.start()
-    ring = Ring(10**7)
-    ring.write(voice(8000, 0.04))
-    held, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert held < 100_000
 
 
 PCAP = struct.pack("<I2H4I", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1)

@@ -17,6 +17,7 @@ from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.ripple import layout
 from laidline_stream.carriers.ripple.carrier import SHIPPED_WEIGHTS
 from laidline_stream.carriers.ripple.copying import write_chips
+from laidline_stream.carriers.ripple.history import BELIEFS
 from laidline_stream.payload.code import BCH
 from laidline_stream.samples import speech_paths
 from support import KEY, detect, mark, speech
@@ -36,7 +37,7 @@ def test_the_shipped_stream_computes_what_was_trained():
 
     carrier = load_carrier("ripple")
     carrier.score([scanner := carrier.scanner()], clean[None, 48:15_248])
-    streamed = np.concatenate([beliefs for beliefs, *_ in scanner.scored])[::2]
+    streamed = np.array(scanner.scored)[:, :BELIEFS].reshape(-1, layout.CHIPS)[::2]
     power = framing.heard_power(reader, torch.from_numpy(clean)[None])
     trained = np.tanh(framing.read(reader, power)[0].numpy() / 2)
     assert streamed[53:93] == pytest.approx(trained[50:90], abs=1e-3)

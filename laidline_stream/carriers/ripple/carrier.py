@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from laidline_stream.base.arrays import Floats
-from laidline_stream.carriers.ripple import envelope, layout, tracker
+from laidline_stream.carriers.ripple import envelope, history, layout, tracker
 from laidline_stream.carriers.ripple.binder import RippleBinder
 from laidline_stream.carriers.ripple.chips import Chips
 from laidline_stream.carriers.ripple.embedder import RippleEmbedder
 from laidline_stream.carriers.ripple.network import Network
 from laidline_stream.carriers.ripple.scanner import BLOCK, RippleScanner
-from laidline_stream.carriers.spectra import spectra_of
+from laidline_stream.carriers.spectra import OVERLAP, spectra_of
 from laidline_stream.carriers.speech.detector import flag_blocks
 from laidline_stream.payload.code import BCH, Code
 from laidline_stream.payload.keys import Key
@@ -53,7 +53,7 @@ class Ripple:
         return RippleBinder(key, id, clock)
 
     def scanner(self) -> RippleScanner:
-        return RippleScanner(self._reader.new_state())
+        return RippleScanner(np.zeros(OVERLAP + self._reader.state_size, np.float32))
 
     def score(self, scanners: Sequence[RippleScanner], audio: Floats) -> None:
         size = max(1, _HOPS_PER_PASS * layout.HOP // audio.shape[1])
@@ -61,18 +61,14 @@ class Ripple:
             self._score(scanners[first : first + size], audio[first : first + size])
 
     def _score(self, scanners: Sequence[RippleScanner], audio: Floats) -> None:
-        streams, length = audio.shape
-        joined = np.concatenate((np.array([s.overlap for s in scanners]), audio), axis=1)
+        memories = np.array([scanner.memory for scanner in scanners])
+        joined = np.concatenate((memories[:, :OVERLAP], audio), axis=1)
         spectra = spectra_of(joined)
-        logits, *_, states = self._reader.run(
-            spectrum=spectra, state=np.array([scanner.state for scanner in scanners])
-        )
-        beliefs = np.tanh(0.5 * logits).reshape(streams, -1, tracker.BLOCK_HOPS, layout.CHIPS)
+        logits, *_, states = self._reader.run(spectrum=spectra, state=memories[:, OVERLAP:])
         speech_states = np.array([scanner.speech_state for scanner in scanners])
-        flags = flag_blocks(spectra, speech_states).tolist()
-        powers = envelope.READER.powers(spectra).reshape(*beliefs.shape[:3], envelope.BANDS)
+        flags = flag_blocks(spectra, speech_states)
+        memories[:, :OVERLAP], memories[:, OVERLAP:] = joined[:, -OVERLAP:], states
+        rows = history.rows_of(logits, envelope.READER.powers(spectra), flags)
         for i, scanner in enumerate(scanners):
-            scanner.state[:] = states[i]
-            scanner.speech_state[:] = speech_states[i]
-            scanner.overlap[:] = joined[i, length:]
-            scanner.scored.extend(zip(beliefs[i], powers[i], flags[i], strict=True))
+            scanner.memory[:], scanner.speech_state[:] = memories[i], speech_states[i]
+            scanner.scored.extend(rows[i])

@@ -74,7 +74,7 @@ class RippleEmbedder:
         self._window = layout.marker_window(2 * sample_rate // FRAMES_PER_SECOND)
         self._chips = chips
         self._in_turn = False
-        self._state = network.new_state()[None]
+        self._state: Floats = np.zeros((1, network.state_size), np.float32)
         self._frame = 0  # the next to analyse; `_audio` starts where it does
         # Frame 0 is centred on the first sample, so its first half is silence.
         self._audio: Floats = np.zeros(_span(0, 1, sample_rate), np.float32)

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from laidline_stream.base.arrays import Floats
 from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.ripple import binding, envelope, layout, tracker
+from laidline_stream.carriers.ripple.history import RUN_UP_BLOCKS
 from laidline_stream.payload.trellis import TRELLIS
 
 type Table = NDArray[Any]
 
 HOP_SECONDS = layout.HOP / layout.RATE
 BLOCK_SECONDS = tracker.BLOCK_HOPS * HOP_SECONDS
-RUN_UP_BLOCKS = 4  # of band powers, for the features of a stretch's first frames
 
 # `strength` is how well the chips that are known agree, from 0 to 1: the line's clarity there.
 BLOCKS = np.dtype([("end", "f8"), ("speech", "?"), ("marked", "?"), ("strength", "f4")])
@@ -42,12 +42,12 @@ class Stretch(NamedTuple):
     """Blocks whose alignment is final."""
 
     age: float  # seconds from the start of their audio to now
-    speech: list[bool]
+    speech: NDArray[np.bool_]
     placed: Table  # `tracker.PLACED`
     features: Floats  # for each frame that `_is_bound`; the last column is the speech's power
 
 
-def stretch_of(age: float, speech: list[bool], placed: Table, powers: Floats) -> Stretch:
+def stretch_of(age: float, speech: NDArray[np.bool_], placed: Table, powers: Floats) -> Stretch:
     """`powers` begin RUN_UP_BLOCKS before the blocks."""
     placed = placed[placed["chance"] > _TRACE_CHANCE]
     lasts = placed["hop"][_is_bound(placed)].astype(np.intp)
@@ -71,7 +71,7 @@ class Measurer:
 
     def measure(self, stretch: Stretch, t: float, first_block: int) -> tuple[Table, Table]:
         """BLOCKS, and the FRAMES of those that carry this payload."""
-        placed, speech = stretch.placed, np.array(stretch.speech)
+        placed, speech = stretch.placed, stretch.speech
         blocks, frames, kept = _measure(placed, speech, self._signs, t - stretch.age, first_block)
         if (rows := np.flatnonzero(_is_bound(placed))).size:
             chips = binding.CHIP_OF[placed["frame"][rows]]

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
 
 from laidline_stream.base.arrays import Floats
@@ -18,13 +17,10 @@ class Network:
         try:
             self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
             inputs = {entry.name: entry.shape for entry in self._session.get_inputs()}
-            self._state_size: int = inputs["state"][1]
+            self.state_size: int = inputs["state"][1]
         except Exception:  # ONNX Runtime's errors share no narrower base
             raise LaidlineError(f"{path}: not a ripple network") from None
         self._outputs = [entry.name for entry in self._session.get_outputs()]
-
-    def new_state(self) -> Floats:
-        return np.zeros(self._state_size, np.float32)
 
     def run(self, **inputs: Floats) -> list[Floats]:
         outputs: list[Floats] = self._session.run(self._outputs, inputs)

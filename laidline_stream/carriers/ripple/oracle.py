@@ -9,6 +9,7 @@ from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers import Weights, load_carrier
 from laidline_stream.carriers.base import Carrier
 from laidline_stream.carriers.ripple import layout, tracker
+from laidline_stream.carriers.ripple.history import BELIEFS
 from laidline_stream.carriers.ripple.pool import add_soft_bits
 from laidline_stream.carriers.ripple.scanner import BLOCK
 from laidline_stream.payload.trellis import TRELLIS
@@ -21,7 +22,7 @@ def aligned_beliefs(carrier: Carrier[Any], audio: Floats, starts: NDArray[np.int
     """The four chips, from -1 to 1, of frames that the marker centred on these 8 kHz samples."""
     scanner = carrier.scanner()
     carrier.score([scanner], np.pad(audio, (0, BLOCK + -len(audio) % BLOCK))[None])
-    beliefs = np.concatenate([block for block, *_ in scanner.scored])
+    beliefs = np.array(scanner.scored)[:, :BELIEFS].reshape(-1, layout.CHIPS)
     aligned: Floats = beliefs[np.rint((starts + _DELAY) / layout.HOP).astype(int) - 1]
     return aligned
 

@@ -1,6 +1,5 @@
 """Whether a mark that has shown is still there, and how long to wait for it."""
 
-from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.ripple import layout
 
 MARKED, UNMARKED = 0.8, 0.2  # the share of a block past which it counts as one or the other
@@ -18,13 +17,12 @@ class Support:
         self._credit = MOST_CREDIT  # marked speech adds to it, and unmarked speech drains it
         self._block_nats = 0.0  # the mean, over marked speech
 
-    def hear(self, beliefs: Floats, marked: float) -> bool:
-        """Takes each block of speech in turn, and says whether it supports the mark."""
+    def hear(self, mean_square: float, marked: float) -> bool:
+        """Takes the power of each block's beliefs in turn, and says if they support the mark."""
         if marked < UNMARKED:
             self._credit = max(0.0, self._credit - self._block_nats)
         if marked < MARKED:
             return False
-        mean_square = float(beliefs.ravel() @ beliefs.ravel()) / beliefs.size
         nats = _PILOTS_PER_SECOND * self._block_seconds * mean_square / 2
         self._credit = min(MOST_CREDIT, self._credit + nats)
         if self._credit < SUPPORTING_NATS:

@@ -91,17 +91,15 @@ def _pilot_factors(belief: Floats, out: Floats) -> None:
 def _advance(
     rows: Floats, now: int, waiting: Floats, factors: Floats, begun: float, pause: float
 ) -> None:
-    """Fill row `now` from the rows before it; `rows` may be a ring."""
+    """Fill row `now` from the rows before it; negative indices make `rows` a ring."""
     wide_vectors()
-    size = len(rows)
-    early, due = rows[(now - 1) % size], rows[(now - 2) % size]
-    late, later = rows[(now - 3) % size], rows[(now - 4) % size]
-    out, goes_on = rows[now % size], f32(1 - pause - STOP)
+    early, due, late, later = rows[now - 1], rows[now - 2], rows[now - 3], rows[now - 4]
+    out, goes_on = rows[now], f32(1 - pause - STOP)
+    paused = f32(pause / (1 - pause - STOP))
     for k in range(FRAMES):
         moved = f32(STEADY) * due[k + 1] + f32(SLIP) * (early[k + 1] + late[k + 1])
         moved += f32(LEAP) * (later[k + 1] + due[k]) + f32(RESUME) * waiting[k + 1]
         out[k + PAD] = min((moved + f32(begun)) * factors[k] * goes_on, _SATURATED)
-    paused = f32(pause) / goes_on
     for k in range(PAD, PAD + FRAMES):
         waiting[k] = f32(KEEP_WAITING) * waiting[k] + paused * out[k]
 
