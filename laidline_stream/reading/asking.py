@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from laidline_stream.audio.pcm import to_int16
+from laidline_stream.base.arrays import Floats
 from laidline_stream.base.events import Event, Foreign, Lost, Payload, Presence
 from laidline_stream.carriers.base import Binder, Carrier, Evidence
 from laidline_stream.payload import SEALED_BITS
@@ -11,11 +13,11 @@ from laidline_stream.payload.verifier import Finding
 from laidline_stream.reading.announcer import Announcer
 from laidline_stream.reading.echo import EchoFilter, OwnVoice
 from laidline_stream.reading.inquiry import Inquiry
-from laidline_stream.reading.lane import MAX_WRITE_SECONDS, Lane, Trace
+from laidline_stream.reading.lane import Lane, Trace
 from laidline_stream.reading.questions import Answer, Issuers, Unanswered
 from laidline_stream.reading.settings import ReaderSettings
 from laidline_stream.reading.spans import Label, Spans
-from laidline_stream.reading.tape import Tape, TappedRing
+from laidline_stream.reading.tape import Tape
 from laidline_stream.reading.witness import Bound, Witness
 
 MOST_SENT_SECONDS = 600  # of one stream's audio, to all issuers together
@@ -182,7 +184,6 @@ class AskingWitness(Witness):
 
 class AskingLane(Lane):
     witness: AskingWitness
-    ring: TappedRing
 
     def __init__(
         self,
@@ -198,14 +199,19 @@ class AskingLane(Lane):
         announcer = _QuietAnnouncer(self.scanner, settings.keyring, stream, carrier.name)
         announcer.trust, self._announcer = settings.trust, announcer
         self.witness = AskingWitness(carrier, settings, spans, own, stream, self.filter)
-        self.ring = TappedRing(MAX_WRITE_SECONDS * carrier.sample_rate + 2 * carrier.block)
+        self._scoring = bytearray()  # s16le of the blocks that are yet to be announced
+
+    def take(self, count: int) -> Floats:
+        audio = super().take(count)
+        self._scoring += to_int16(audio).astype("<i2", copy=False).tobytes()
+        return audio
 
     def poll(self) -> None:
         self.events += self.witness.poll()
 
     def _announce(self, evidence: Evidence, t: float) -> None:
         size = 2 * self.carrier.block
-        if pcm := bytes(self.ring.tapped[:size]):  # none after the last block
-            del self.ring.tapped[:size]
+        if pcm := bytes(self._scoring[:size]):  # none after the last block
+            del self._scoring[:size]
             self.witness.tape.hear(pcm, evidence, self._scored_to)
         super()._announce(evidence, t)

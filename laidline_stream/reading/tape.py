@@ -4,9 +4,6 @@ from collections import deque
 from itertools import islice
 from typing import NamedTuple
 
-from laidline_stream.audio.pcm import to_int16
-from laidline_stream.audio.ring import Ring
-from laidline_stream.base.arrays import Floats
 from laidline_stream.carriers.base import Evidence
 
 _KEPT_BLOCKS = 150
@@ -20,18 +17,6 @@ class Block(NamedTuple):
     pcm: bytes
     speech: bool
     sound: bool
-
-
-class TappedRing(Ring):
-    """Also keeps what is written, as s16le."""
-
-    def __init__(self, capacity: int) -> None:
-        super().__init__(capacity)
-        self.tapped = bytearray()
-
-    def write(self, audio: Floats) -> None:
-        super().write(audio)
-        self.tapped += to_int16(audio).astype("<i2", copy=False).tobytes()
 
 
 class Tape:
