@@ -1,8 +1,6 @@
-import numpy as np
-
 from laidline_stream.carriers.ripple.support import Support
 
-STRONG, WEAK = np.full(40, 0.8, np.float32), np.full(40, 0.4, np.float32)
+STRONG, WEAK = 0.8**2, 0.4**2  # mean squares of beliefs
 
 
 def after(marked_blocks, unmarked_blocks):
