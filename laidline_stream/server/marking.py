@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,6 +64,8 @@ class Speech:
         self._unfed = bytearray()
         self._held_bytes = 0
         self._wanted_bytes = self._width  # unfed, before the marker has anything to give
+        self._marking: asyncio.Task[None] | None = None
+        self._in_order = asyncio.Lock()
         self._notices: list[dict[str, object]] = []
 
     async def start(self) -> None:
@@ -73,18 +76,24 @@ class Speech:
         await self.tell()
 
     async def feed(self, data: bytes) -> None:
-        # The marker would only gather most messages too, at several times the cost.
+        """Most messages only gather here, as they would in the marker at several times the cost."""
         self._unfed += data
-        if len(self._unfed) >= self._wanted_bytes:
-            await self._mark_unfed()
+        if len(self._unfed) >= self._slice_bytes:
+            await self._mark_due()
+        elif len(self._unfed) >= self._wanted_bytes and not self._marking:
+            # It runs once the messages that are here have been read. Marking them in one step
+            # costs far less, so a server that has fallen behind catches up.
+            self._marking = asyncio.create_task(self._mark_soon())
 
     async def flush(self) -> None:
-        await self._mark_unfed()
-        tail = self._encoded(await self._marker.flush()) + self._unfed  # half a sample, if any
-        self._end_turn()
-        await self._send(tail)
+        async with self._in_order:
+            await self._mark_unfed()
+            tail = self._encoded(await self._marker.flush()) + self._unfed  # half a sample, if any
+            self._end_turn()
+            await self._send(tail)
 
-    def clear(self) -> None:
+    async def clear(self) -> None:
+        await self._mark_due()
         self._marker.discard()
         self._end_turn()
 
@@ -95,8 +104,20 @@ class Speech:
             await self._send_text(json.dumps(self._notices.pop(0)))
 
     def end(self) -> None:
+        if self._marking:
+            self._marking.cancel()
         self._voice.stop()
         self._record.end(**self._voice.unmarked.totals())
+
+    async def _mark_soon(self) -> None:
+        with suppress(ConnectionError):  # the reader of the socket sees it too
+            await self._mark_due()
+        self._marking = None
+
+    async def _mark_due(self) -> None:
+        async with self._in_order:
+            if len(self._unfed) >= self._wanted_bytes:
+                await self._mark_unfed()
 
     async def _mark_unfed(self) -> None:
         while size := min(len(self._unfed) // self._width * self._width, self._slice_bytes):

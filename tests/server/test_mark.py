@@ -95,6 +95,15 @@ async def test_audio_is_held_no_longer_than_by_a_marker(running, pcm):
                 assert await ws.receive_bytes(timeout=10) == due
 
 
+async def test_messages_that_have_piled_up_are_marked_together(running, pcm, monkeypatch):
+    steps, feed = [], Marker.feed
+    monkeypatch.setattr(Marker, "feed", lambda *a: steps.append(len(a[1])) or feed(*a))
+    async with opened(running) as (ws, _):
+        await turn(ws, pcm[:16_000].tobytes())  # 100 messages, all sent before the server runs
+    assert sum(steps) == 16_000
+    assert len(steps) <= 10
+
+
 @pytest.mark.parametrize(("encoding", "codec"), [("ulaw", "g711u"), ("alaw", "g711a")])
 async def test_g711_comes_back_as_g711(running, pcm, encoding, codec):
     async with opened(running, f"encoding={encoding}") as (ws, started):

@@ -134,7 +134,7 @@ class Marking:
                 await speech.flush()
                 await speech.tell({"event": "flushed"})
             case {"event": "clear"}:
-                speech.clear()
+                await speech.clear()
                 await speech.tell({"event": "cleared"})
             case _:
                 self._hub.metrics.malformed.labels(ROUTE).inc()
