@@ -25,10 +25,10 @@ def clock():
     return _now
 
 
-def set_clock():
+def set_clock(now=None):
     """Before each test, or a long run's marks would be `replayed` on live routes."""
     global _now
-    _now = time.time()
+    _now = time.time() if now is None else now
 
 
 @cache

@@ -37,7 +37,7 @@ class Evidence:
 class Claim(NamedTuple):
     """What a binder has decided about the speech between two times of its stream."""
 
-    verdict: Literal["verified", "copied", "unmarked"]
+    verdict: Literal["verified", "copied", "unmarked", "other"]  # the last: another payload's mark
     start: float
     end: float
     spoken_at: float = 0.0  # if verified: the Unix time at which the bot was at `start`

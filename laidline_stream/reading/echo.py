@@ -39,6 +39,9 @@ class OwnVoice:
             last + ECHO_SECONDS < start or end < first for first, last in self._turns
         )
 
+    def started_at(self, t: float) -> float:
+        return max((first for first, _ in self._turns if first <= t), default=0.0)
+
     def stopped_at(self, t: float) -> float:
         return max((end for _, end in self._turns if end < t), default=0.0)
 

@@ -61,7 +61,7 @@ class Witness:
         self._said_until = self._lapsed_at = self._read_at = 0.0
         self._sounds: deque[float] = deque(maxlen=200)  # times of blocks, since `_said_until`
         self._heard_at: deque[tuple[float, float]] = deque(maxlen=400)  # stream and Unix time
-        self._ahead = False
+        self._ahead = self._echo_heard = False
 
     @property
     def doubt(self) -> str | None:
@@ -94,7 +94,7 @@ class Witness:
             keyring = self._settings.keyring
             self._bound = [b for b in self._bound if b.key in keyring.keys_of(b.payload.issuer)]
             for bound in self._bound:
-                said += self._apply(bound, bound.binder.hear(evidence.placed, scored_to), t)
+                said += self._hear(bound, evidence.placed, scored_to, t)
         for event in events:
             said += self._note(event, read)
         if read:
@@ -121,7 +121,7 @@ class Witness:
                     self._spans.mark = self.mark
                     self._spans.relabel(self._read_at, math.inf, self.mark, earlier)
                 if self._own.matches(event):
-                    self.mark.verdict = None
+                    self.mark.verdict, self._echo_heard = None, True
                 elif isinstance(event, Foreign):
                     self.mark.issuer = event.issuer
                 elif read:
@@ -141,7 +141,14 @@ class Witness:
             return
         self._bound = [*self._bound[1 - _MOST_BINDERS :], bound := Bound(payload, read.key, binder)]
         for placed, t in self._placed:
-            yield from self._apply(bound, binder.hear(placed, t), payload.t)
+            yield from self._hear(bound, placed, t, payload.t)
+
+    def _hear(self, bound: Bound, placed: Any, placed_at: float, t: float) -> Iterator[Event]:
+        claims = bound.binder.hear(placed, placed_at)
+        for claim in claims:
+            if claim.verdict == "other":
+                self._leave_out_echo(bound, claim)
+        return self._apply(bound, [claim for claim in claims if claim.verdict != "other"], t)
 
     def _apply(self, bound: Bound, claims: list[Claim], t: float) -> Iterator[Event]:
         for claim in claims:
@@ -180,6 +187,17 @@ class Witness:
                     name=payload.name,
                     spoken_at=None if spoken_at is None else iso_time(spoken_at),
                 )
+
+    def _leave_out_echo(self, bound: Bound, claim: Claim) -> None:
+        """Reads place a change of payload only to a second or so. A binder does to the block."""
+        mark, own = self.mark, self._own
+        if not (mark and self._echo_heard) or own.is_quiet(claim.end, claim.end):
+            return
+        read, payload = mark.payload, bound.payload
+        if not mark.verdict or (read and (read.issuer, read.id) == (payload.issuer, payload.id)):
+            start = max(claim.start, own.started_at(claim.end))
+            self._spans.relabel(start, claim.end, self._spans.echo, mark)
+            self.changed = True
 
     def _aged(self, claim: Claim) -> Any:
         most = self._settings.max_age

@@ -18,9 +18,15 @@ from integrations.talk import (
 )
 from laidline_stream import Key
 from laidline_stream.integrations import BotCall
-from support import KEY, detect
+from support import KEY, clock, detect, set_clock
 
 STRANGER = Key(11, bytes(range(2, 34)))
+
+
+@pytest.fixture(autouse=True)
+def _one_date(fresh_clock):
+    """The date chooses the pad, and so how much evidence a short turn brings."""
+    set_clock(1.8e9)
 
 
 @pytest.fixture
@@ -43,7 +49,7 @@ def names(events):
 
 
 def bot(key, id):
-    return BotCall(key, id=id, read_carriers="ripple")
+    return BotCall(key, id=id, read_carriers="ripple", clock=clock)
 
 
 def echo_of(audio, gain=0.3):
@@ -77,9 +83,7 @@ async def test_short_turns_with_pauses_give_the_payload_once(lengths, index):
             line += [await say(call, turn), pause(rng.uniform(0.3, 2.5))]
     events = detect(over_g711(np.concatenate(line)), 8000)
     assert names(events) == ["presence", "payload", "verified", "summary"]
-    # Half-second turns leave little to bind, and on some dates a tenth of them stays undecided.
-    allowed = ("verified", "identified") if max(lengths) < 1 else ("verified",)
-    assert events[1].id == 77 and events[-1].verdict in allowed
+    assert events[1].id == 77 and events[-1].verdict == "verified"
 
 
 @pytest.mark.parametrize("index", range(4))
@@ -94,12 +98,14 @@ async def test_turns_cut_short_by_barge_ins_give_the_payload(index):
 
 
 @pytest.mark.parametrize("seconds", [2, 3])
-async def test_two_bots_in_turn_on_one_leg_are_each_named(seconds):
+async def test_two_bots_in_turn_on_one_leg_are_each_named_and_verified(seconds):
     line = []
     async with bot(KEY, 1) as first, bot(KEY, 2) as second:
         for ours, theirs in zip(turns([seconds] * 3), turns([seconds] * 3, 2), strict=True):
             line += [await say(first, ours), pause(0.413), await say(second, theirs), pause(0.67)]
-    assert ids_in(over_g711(np.concatenate(line)), 8000) == [1, 2] * 3
+    *events, summary = detect(over_g711(np.concatenate(line)), 8000)
+    assert [event.id for event in events if event.event == "payload"] == [1, 2] * 3
+    assert summary.verdict == "verified"
 
 
 @pytest.mark.parametrize("seconds", [0.7, 3])
@@ -145,36 +151,25 @@ async def test_a_bot_that_outlasts_our_echo_is_never_unmarked(past):
     assert summary.verdict in ("present", "insufficient")
 
 
-async def between_our_echoes(key):
+@pytest.mark.parametrize(
+    ("key", "found", "verdict"),
+    [
+        (OTHER_KEY, ["payload", "verified"], "verified"),
+        (KEY, ["payload", "verified"], "verified"),
+        (STRANGER, ["foreign"], "present"),
+    ],
+    ids=["partner", "our other call", "stranger"],
+)
+async def test_another_bot_is_reported_once_between_our_echoes(key, found, verdict):
     async with connected() as call, bot(key, 5) as other:
         for ours, theirs in zip(turns([3] * 3), turns([3] * 3, 2), strict=True):
             answer = await say(other, theirs)
             hear(call, np.concatenate([echo_of(await say(call, ours)), pause(0.3), answer]))
         events = await events_of(call)
     assert call.echo_heard
-    return events
-
-
-@pytest.mark.parametrize(
-    ("key", "found", "verdicts"),
-    [
-        (OTHER_KEY, "payload", ("verified", "identified")),
-        (KEY, "payload", ("verified", "identified")),
-        (STRANGER, "foreign", ("present",)),
-    ],
-    ids=["partner", "our other call", "stranger"],
-)
-async def test_another_bot_is_reported_once_between_our_echoes(key, found, verdicts):
-    events = await between_our_echoes(key)
-    told = [name for name in names(events) if name not in ("verified", "lapsed")]
-    assert told == ["presence", found, "summary"]
+    assert names(events) == ["presence", *found, "summary"]
     assert 3 <= events[0].start < 6.6
-    assert events[1].issuer == key.issuer and events[-1].verdict in verdicts
-
-
-@pytest.mark.xfail(reason="turns between echoes are seldom all bound, so it ends `identified`")
-async def test_another_bot_between_our_echoes_is_verified():
-    assert (await between_our_echoes(OTHER_KEY))[-1].verdict == "verified"
+    assert events[1].issuer == key.issuer and events[-1].verdict == verdict
 
 
 async def test_a_bot_that_talks_over_us_is_verified():

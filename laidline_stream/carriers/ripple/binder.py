@@ -36,6 +36,7 @@ CLEAR = 0.52  # strength
 _MOST_BLOCKS = 300  # waiting for a decision
 _FIRST_SEARCH_CHIPS, _SEARCH_CHIPS, _FOUND_NATS = 20, 50, 3.0
 _UNMARKED_BLOCKS = 10  # of speech in a row on a clear line
+_OTHER_MARK_NATS = -8.0  # against the payload, over blocks in a row
 
 
 class RippleBinder:
@@ -51,6 +52,7 @@ class RippleBinder:
         self._marked_blocks = 0
         self._chips = self._searched_at = self._copy_checked_at = 0.0
         self._hole: list[float] = []
+        self._word_nats = self._word_held_at = 0.0  # summed since it last favoured the payload
         self._scored: tuple[Floats, NDArray[np.int64], Table, Dating] | None = None
         self._out_of_order = self._ever_verified = False
         self.is_weighing = False
@@ -67,12 +69,15 @@ class RippleBinder:
 
     def hear(self, placed: Stretch, t: float) -> list[Claim]:
         blocks, frames = self._measurer.measure(placed, t, self._first_block + len(self._blocks))
-        claims = list(self._follow_line(blocks))
+        others = list(self._find_other_marks(blocks))
+        claims = [*others, *self._follow_line(blocks)]
         if not len(frames) and not blocks["speech"].any():  # a hold must not push anything out
             return claims
         self._blocks = np.concatenate((self._blocks, blocks))
         self._frames = np.concatenate((self._frames, frames))
         self._drop(len(self._blocks) - _MOST_BLOCKS)
+        for other in others:
+            self._disown(other)
         self._chips += float(_power(frames).sum())
         if len(frames) or self.is_weighing:
             claims += self._verify()
@@ -89,9 +94,26 @@ class RippleBinder:
                 claims += self._commit(0, count)
         return claims
 
+    def _find_other_marks(self, blocks: Table) -> Iterator[Claim]:
+        """Such as another bot's turn. One block in three of it passes for this payload's."""
+        for end, *_, nats in blocks.tolist():
+            if self._word_nats == 0:
+                self._word_held_at = end - BLOCK_SECONDS
+            self._word_nats = min(self._word_nats + nats, 0.0)
+            if self._word_nats < _OTHER_MARK_NATS:
+                yield Claim("other", self._word_held_at, end)
+                self._word_nats, self._word_held_at = _OTHER_MARK_NATS, end
+
+    def _disown(self, other: Claim) -> None:
+        """Another mark's frames would mislead the search for the pad, and pass for repeats."""
+        middles = self._blocks["end"] - BLOCK_SECONDS / 2
+        self._blocks["marked"][(other.start < middles) & (middles < other.end)] = False
+        marked = self._blocks["marked"][self._frames["block"] - self._first_block]
+        self._frames = self._frames[marked]
+
     def _follow_line(self, blocks: Table) -> Iterator[Claim]:
         """Learns the line's strength. On a clear one, speech that lacks the mark shows at once."""
-        for end, speech, marked, strength in blocks.tolist():
+        for end, speech, marked, strength, _ in blocks.tolist():
             if speech and marked:
                 self._marked_blocks += 1
                 self._strength += (strength - self._strength) / min(self._marked_blocks, 50)
@@ -148,7 +170,7 @@ class RippleBinder:
         assert self._scored
         _, rows, frames, dating = self._scored
         claims: list[Claim] = []
-        hole, last = 0, -1
+        hole, last, reached = 0, -1, 0
         start: float | None = None  # of short holes that wait for a block to go with
         for (time, speech, *_), row in zip(
             self._blocks[first:end].tolist(), rows[first:end].tolist(), strict=True
@@ -171,7 +193,9 @@ class RippleBinder:
                     Claim("verified", start, time, start + offset, resumes, BLOCK_SECONDS)
                 )
             hole, last, start = 0, row, time
-            self._reached[dating.salt] = max(position * speech, self._reached.get(dating.salt, 0))
+            reached = position if speech else reached
+        # Not the furthest: a few frames on the way may be placed wrongly, and far ahead.
+        self._reached[dating.salt] = max(reached, self._reached.get(dating.salt, 0))
         if last >= 0:
             self._pad = dating.salt, int(dating.steps[last])
             self._anchor = frames[last : last + 1].copy()
@@ -205,12 +229,14 @@ class RippleBinder:
         if not last and self._chips - self._copy_checked_at < COPIED_CHIPS / 10:
             return []
         blocks, frames = self._blocks, well_placed(self._frames)
+        if not len(frames):
+            return []
         # A chip's features reach back three blocks, and another voice there would spoil them.
         unclear = np.convolve(blocks["speech"] & (blocks["strength"] < LEAST_STRENGTH), np.ones(4))
         speech = np.convolve(blocks["speech"], np.ones(4))
         strength = np.convolve(blocks["strength"] * blocks["speech"], np.ones(4))
         clear = (unclear == 0) & (strength > COPIED_STRENGTH * speech)
-        chips = frames[clear[frames["block"] - self._first_block]] if len(frames) else frames
+        chips = frames[clear[frames["block"] - self._first_block]]
         power = np.cumsum(_power(chips)[::-1])
         if not len(power) or power[-1] < COPIED_CHIPS:
             return []

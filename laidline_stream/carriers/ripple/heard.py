@@ -17,7 +17,10 @@ HOP_SECONDS = layout.HOP / layout.RATE
 BLOCK_SECONDS = tracker.BLOCK_HOPS * HOP_SECONDS
 
 # `strength` is how well the chips that are known agree, from 0 to 1: the line's clarity there.
-BLOCKS = np.dtype([("end", "f8"), ("speech", "?"), ("marked", "?"), ("strength", "f4")])
+# `word_nats` is the evidence for this payload against any other, and 0 where no mark is heard.
+BLOCKS = np.dtype(
+    [("end", "f8"), ("speech", "?"), ("marked", "?"), ("strength", "f4"), ("word_nats", "f4")]
+)
 # `belief` is of the stamp or binding chip, if there is one. For a binding chip, `leaning` is
 # what the speech says of it, in standard deviations, `weight` how much the speech moved,
 # and `loudness` is its power over the recent peak.
@@ -111,7 +114,8 @@ def _measure(
             word_nats[one.block] += nats * (chip >= 2)
     for n in range(len(blocks)):
         blocks[n].end, blocks[n].speech = start + (n + 1) * BLOCK_SECONDS, speech[n]
-        blocks[n].marked = counts[n] > _LEAST_FRAMES and word_nats[n] > _OTHER_WORD_NATS
+        if counts[n] > _LEAST_FRAMES:
+            blocks[n].marked, blocks[n].word_nats = word_nats[n] > _OTHER_WORD_NATS, word_nats[n]
     kept = np.empty(len(placed), np.bool_)
     for n in range(len(placed)):
         one, frame, power = placed[n], frames[n], 0.0

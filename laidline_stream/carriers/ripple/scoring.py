@@ -71,7 +71,7 @@ def block_scores(
                 scores[at], credit = scores[at] + CUT, 0.0
             elif (moved + _PAUSE_FRAMES) % _FRAMES - _PAUSE_FRAMES > 1.15 * passed + _AHEAD_FRAMES:
                 scores[at], credit = scores[at] - terms.skip, 0.0
-            elif moved > 1.15 * passed + _AHEAD_FRAMES:
+            elif passed >= _PAUSE_FRAMES:
                 credit = 0.0
         previous = last_rows[at] = n
         if _IS_BOUND[frame.frame]:
