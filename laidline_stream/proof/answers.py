@@ -64,9 +64,10 @@ def checked_answer(token: bytes, card: Card, word: int, pcm: bytes, nonce: str) 
             raise NotProven(f"it answers another question (its {name} differs)")
     if said["issuer"] not in card.issuers:
         raise NotProven("its issuer is not on the card")
+    iat, now = said.get("iat"), time.time()
+    if not (type(iat) is int and now - MOST_SKEW_SECONDS <= iat <= now + MOST_SKEW_SECONDS):
+        raise NotProven(f"its clock and ours are over {MOST_SKEW_SECONDS} s apart")
     with suppress(KeyError, TypeError, ValueError, OverflowError):
-        if not abs(said["iat"] - time.time()) <= MOST_SKEW_SECONDS:
-            raise NotProven(f"its clock and ours are over {MOST_SKEW_SECONDS} s apart")
         id, claims = said["id"], tuple(_claims(said["intervals"], len(pcm) / 2 / RATE))
         if (type(id) is int and 0 <= id <= MAX_ID) or (id is None and not claims):
             return Answer(id, claims, bool(said["binds"]), bool(said["disowned"]), card.name)

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from jwt import api_jws
+from jwt import Key, api_jws
 from jwt.algorithms import OKPAlgorithm
 
 from laidline_stream.base.errors import LaidlineError
@@ -47,7 +47,8 @@ class SigningKey:
 
     def sign(self, typ: str, claims: Fields) -> str:
         payload = json.dumps({"version": VERSION, **claims}, separators=(",", ":")).encode()
-        return api_jws.encode(payload, self.private, ALGORITHM, {"typ": typ, "kid": self.kid})
+        key = Key.load(self.private, ALGORITHM)
+        return api_jws.encode(payload, key, ALGORITHM, {"typ": typ, "kid": self.kid})
 
 
 def _kid(private: Ed25519PrivateKey) -> str:
