@@ -12,8 +12,10 @@ from laidline_stream.reading.tape import Block
 # Blocks of new sound between questions: while a decision may be near, after one, and on a line
 # that gives none. The second must leave time for an answer before verified speech would lapse.
 _EAGER, _STEADY, _SLOW = 9, 14, 29
-_EAGER_BLOCKS = 80  # with no decision
-_OVERLAP_BLOCKS = 40  # sent again, so that the issuer finds its place and sees any cut
+_EAGER_BLOCKS = 140  # with no decision, since a copy can take this long to show
+_FIRST_SECONDS = 0.55  # between questions while someone waits for the first decision
+# Sent again, so that the issuer finds its place and sees any cut. A weak line needs more.
+_LEAST_OVERLAP_BLOCKS, _MOST_OVERLAP_BLOCKS = 40, 100
 _MOST_NEW_BLOCKS = 80  # in one question; past this, the stream waits for its answers
 _IDLE_SECONDS = 0.8  # with no marked audio, before the rest of a turn is sent
 _ORDER_SECONDS = 1.5
@@ -35,8 +37,10 @@ class Inquiry:
         self._blocks: list[Block] = []
         self._out: tuple[Future[Answer | Unanswered], list[Block]] | None = None
         self._asked = self._decided = self._verified = 0.0  # up to when, in the stream
+        self._asked_at = 0.0  # when the last question went out
         self._reached = 0.0  # the latest time of speaking that was verified
         self._undecided = self._down = False
+        self._overlap = _LEAST_OVERLAP_BLOCKS
 
     @property
     def is_waiting(self) -> bool:
@@ -68,14 +72,15 @@ class Inquiry:
             stride = _SLOW
         elif self._undecided or not self._decided:
             stride = _EAGER
-        rest = not self._down and (last or t - self.until > _IDLE_SECONDS)
+        first_due = stride == _EAGER and not self._decided and t - self._asked_at > _FIRST_SECONDS
+        rest = not self._down and (last or first_due or t - self.until > _IDLE_SECONDS)
         new = blocks[asked:]
         if sum(block.sound for block in new) < stride and not (rest and any(b.speech for b in new)):
             return
         end = min(len(blocks), asked + _MOST_NEW_BLOCKS)
-        del blocks[: (first := max(0, end - most, decided - _OVERLAP_BLOCKS))]
+        del blocks[: (first := max(0, end - most, decided - self._overlap))]
         sent = blocks[: end - first]
-        self._asked = sent[-1].end
+        self._asked, self._asked_at = sent[-1].end, t
         self._out = self._issuers.ask(self.word, b"".join(block.pcm for block in sent)), sent
 
     def answer(self) -> Answer | Unanswered | None:
@@ -98,6 +103,9 @@ class Inquiry:
             self.doubt = "the issuer could not read its payload in this speech"
         elif not self.stopped:
             self.doubt = "the issuer could not bind the mark to all of the speech"
+        if not self._verified and any(claim.verdict == "verified" for claim in answer.claims):
+            needed = len(sent) * 5 // 4
+            self._overlap = min(max(needed, _LEAST_OVERLAP_BLOCKS), _MOST_OVERLAP_BLOCKS)
         claims = tuple(self._new(list(_placed(answer.claims, sent))))
         self._undecided = sum(b.speech for b in sent if b.end > self._decided) > _EAGER // 2
         return answer._replace(claims=claims)
