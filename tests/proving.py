@@ -3,7 +3,6 @@
 import asyncio
 import json
 import threading
-import time
 from contextlib import contextmanager
 from functools import cache
 from urllib.request import ProxyHandler, build_opener
@@ -15,25 +14,30 @@ from laidline_stream import Summary
 from laidline_stream.carriers import load_carrier
 from laidline_stream.server.server import Server
 from laidline_stream.server.settings import Settings
-from support import KEY, mark, speech
+from support import KEY, clock, mark, speech
 
 ANY_PORT = ("127.0.0.1", 0)
 WORD = KEY.seal(77)
 
 
 @cache
-def genuine(seconds=8, age=0):
-    return mark(speech(8000, seconds), clock=lambda: time.time() - age)
+def _marked(seconds, date):
+    return mark(speech(8000, seconds), clock=lambda: date)
 
 
-def loot(seconds=8):
+def genuine(seconds=10, age=0):
+    """The same throughout one test, and fresh in the next."""
+    return _marked(seconds, clock() - age)
+
+
+def loot(seconds):
     other, rng = speech(8000, seconds, 2), np.random.default_rng(0)
     return attacks.Loot(load_carrier("ripple"), genuine(seconds), other, rng, speech(8000, seconds))
 
 
-@cache
 def copied():
-    return attacks.copy(loot()).audio
+    """A copy takes 6 to 11 s to show, depending on the date's pad."""
+    return attacks.copy(loot(18)).audio
 
 
 def names(events):

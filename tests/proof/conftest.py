@@ -1,6 +1,7 @@
 import pytest
 
 from laidline_stream import Trust
+from laidline_stream.proof import posting
 from proving import served
 
 
@@ -13,3 +14,9 @@ def issuer(tmp_path_factory):
 @pytest.fixture
 def trust(issuer):
     return Trust(issuer.card)
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """A busy machine must not pass for a slow issuer."""
+    monkeypatch.setattr(posting, "ANSWER_SECONDS", 60.0)
