@@ -1,10 +1,12 @@
 """One payload's binder, apart from the stream around it."""
 
 import numpy as np
+import pytest
 
-from laidline_stream import Detector, Marker
+from laidline_stream import Marker
 from laidline_stream.carriers.ripple.binder import RippleBinder
-from support import KEY, speech
+from laidline_stream.carriers.ripple.binding import ERA_STEPS, STEP_SECONDS
+from support import KEY, detect, mark, speech
 
 RATE = 8000
 NOW = 1.8e9
@@ -23,7 +25,15 @@ def test_a_path_that_runs_on_into_a_pause_makes_no_repeats_of_the_turns_after_it
     marker, line = Marker(KEY, 77, RATE, clock=clock), []
     for turn in np.split(speech(RATE, 6), 12):
         line += [marker.feed(turn), marker.flush(), np.zeros(round(1.7 * RATE), np.float32)]
-    detector = Detector([KEY], RATE, carrier="ripple", clock=clock)
-    *_, summary = detector.feed(np.concatenate(line)) + detector.close()
+    *_, summary = detect(np.concatenate(line), clock=clock)
     third_turn = 2 * 2.2 + 0.25
     assert [s.verdict for s in summary.spans if s.start < third_turn < s.end] == ["verified"]
+
+
+@pytest.mark.parametrize("cut", [8.3, 8.7, 9.4])
+@pytest.mark.parametrize("reader_later", [0, 12])
+def test_a_call_that_is_joined_as_an_era_ends_is_verified_as_soon_as_any(cut, reader_later):
+    last_step = (5_493_164 * ERA_STEPS - 1) * STEP_SECONDS
+    marked = mark(speech(RATE, cut + 5, 3), clock=lambda: last_step)
+    events = detect(marked[round(cut * RATE) :], clock=lambda: last_step + reader_later)
+    assert [event.t < 4.5 for event in events if event.event == "verified"] == [True]

@@ -11,6 +11,7 @@ from laidline_stream.base.arrays import Bits, Floats
 from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.ripple import binding, layout
 from laidline_stream.carriers.ripple.binding import ERA_BITS, ERA_STEPS, SALTS, STEP_SECONDS
+from laidline_stream.carriers.ripple.chips import MOST_LEAD_SECONDS
 from laidline_stream.carriers.ripple.heard import Table
 from laidline_stream.payload.decode import SoftWord
 from laidline_stream.payload.ordered import likeliest_message
@@ -64,6 +65,12 @@ def well_placed(frames: Table) -> Table:
     return kept
 
 
+def _soft_stamp(frames: Table) -> Floats:
+    chips = binding.STAMP_CHIP_OF[frames["frame"]]
+    ratios = 2 * np.arctanh(0.995 * frames["belief"][chips >= 0])
+    return np.bincount(chips[chips >= 0], ratios, binding.STAMP_CHIPS).astype(np.float32)
+
+
 class Dater:
     def __init__(self, bound: binding.Binding, clock: Callable[[], float]) -> None:
         self._binding = bound
@@ -84,10 +91,13 @@ class Dater:
 
         Each of `stamped` offers an era, in case one ends among the frames.
         """
-        found = []
-        for era in {self._era(frames)[0] for frames in stamped}:
-            found.append(self._in_era(frames, era))
-        return max(found, key=lambda dating: dating.nats)
+        eras = {self._era(each)[0] for each in stamped}
+        runs, _ = runs_of(frames)
+        if (wraps := runs["first"][runs["wraps"] > 0]).size:
+            # Two eras' stamps read as a third. The pads of the earlier reach into the later.
+            word = SoftWord(_soft_stamp(frames[: wraps[-1]]), code := self._binding.stamp)
+            eras |= {era for era in self._recent() if word.evidence(code.encode(era)) > _RECENT_ERA}
+        return max((self._in_era(frames, era) for era in eras), key=lambda dating: dating.nats)
 
     def surely(self, frames: Table, stamped: Table) -> Dating | None:
         """As `anywhere`, but only if the stamp leaves no doubt that the true pad was tried."""
@@ -107,15 +117,18 @@ class Dater:
         dating = self._best(frames, steps, range(SALTS), None)
         return dating._replace(nats=dating.nats - _SEARCH_NATS)
 
+    def _recent(self) -> list[int]:
+        """The eras that a live call may be in."""
+        now, era_seconds = self._clock(), ERA_STEPS * STEP_SECONDS
+        times = now, max(now - era_seconds, 0), now + MOST_LEAD_SECONDS
+        return [int(time / era_seconds) % 2**ERA_BITS for time in times]
+
     def _era(self, frames: Table) -> tuple[int, bool]:
         """The likeliest, and whether it is beyond doubt."""
-        chips, code = binding.STAMP_CHIP_OF[frames["frame"]], self._binding.stamp
-        ratios = 2 * np.arctanh(0.995 * frames["belief"][chips >= 0])
-        soft = np.bincount(chips[chips >= 0], ratios, binding.STAMP_CHIPS).astype(np.float32)
+        soft, code = _soft_stamp(frames), self._binding.stamp
         costs, target = np.abs(soft), (soft > 0) ^ code.mask
         decoded = likeliest_message(code.generator, target, costs, np.argsort(-costs), None)
-        now = int(self._clock() / STEP_SECONDS) // ERA_STEPS % 2**ERA_BITS
-        guesses = {decoded: _ANY_ERA, now: _RECENT_ERA, max(now - 1, 0): _RECENT_ERA}
+        guesses = {decoded: _ANY_ERA} | dict.fromkeys(self._recent(), _RECENT_ERA)
         word = SoftWord(soft, code)
         nats = {era: word.evidence(code.encode(era)) for era in guesses}
         era = max(guesses, key=lambda era: nats[era] - guesses[era])
