@@ -8,7 +8,8 @@ from laidline_stream.cli.main import main
 
 WITHOUT_EXTRAS = """
 import sys
-for name in "torch webrtcvad huggingface_hub scipy soxr opuslib sounddevice aiohttp".split():
+extras = "torch webrtcvad huggingface_hub scipy soxr opuslib sounddevice prometheus_client"
+for name in extras.split():
     sys.modules[name] = None
 from laidline_stream.cli.main import main
 sys.exit(main(["doctor"]))

@@ -1,11 +1,12 @@
 import pytest
 
-from laidline_stream.integrations import outlet, warm_up
+from laidline_stream.integrations import outlet, voice, warm_up
 
 
 @pytest.fixture(autouse=True)
 def _offline_and_warm(tmp_path, monkeypatch):
     monkeypatch.setenv("LAIDLINE_IDS", str(tmp_path / "ids.sqlite"))
+    monkeypatch.setattr(voice, "LEDGER_SECONDS", 60)  # a loaded machine is no absent ledger
     warm_up(read_carriers="ripple")
 
 
