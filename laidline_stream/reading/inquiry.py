@@ -14,8 +14,8 @@ from laidline_stream.reading.tape import Block
 _EAGER, _STEADY, _SLOW = 9, 14, 29
 _EAGER_BLOCKS = 140  # with no decision, since a copy can take this long to show
 _FIRST_SECONDS = 0.55  # between questions while someone waits for the first decision
-# Sent again, so that the issuer finds its place and sees any cut. A weak line needs more.
-_LEAST_OVERLAP_BLOCKS, _MOST_OVERLAP_BLOCKS = 40, 100
+# Of sound sent again, so that the issuer finds its place and sees any cut. A weak line needs more.
+_LEAST_OVERLAP_BLOCKS, _MOST_OVERLAP_BLOCKS = 35, 80
 _MOST_NEW_BLOCKS = 80  # in one question; past this, the stream waits for its answers
 _IDLE_SECONDS = 0.8  # with no marked audio, before the rest of a turn is sent
 _ORDER_SECONDS = 1.5
@@ -78,7 +78,9 @@ class Inquiry:
         if sum(block.sound for block in new) < stride and not (rest and any(b.speech for b in new)):
             return
         end = min(len(blocks), asked + _MOST_NEW_BLOCKS)
-        del blocks[: (first := max(0, end - most, decided - self._overlap))]
+        sounds = [n for n in range(decided) if blocks[n].sound]
+        again = sounds[-self._overlap] if len(sounds) >= self._overlap else 0
+        del blocks[: (first := max(end - most, again))]
         sent = blocks[: end - first]
         self._asked, self._asked_at = sent[-1].end, t
         self._out = self._issuers.ask(self.word, b"".join(block.pcm for block in sent)), sent
@@ -104,7 +106,7 @@ class Inquiry:
         elif not self.stopped:
             self.doubt = "the issuer could not bind the mark to all of the speech"
         if not self._verified and any(claim.verdict == "verified" for claim in answer.claims):
-            needed = len(sent) * 5 // 4
+            needed = sum(block.sound for block in sent) * 5 // 4
             self._overlap = min(max(needed, _LEAST_OVERLAP_BLOCKS), _MOST_OVERLAP_BLOCKS)
         claims = tuple(self._new(list(_placed(answer.claims, sent))))
         self._undecided = sum(b.speech for b in sent if b.end > self._decided) > _EAGER // 2

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from laidline_stream.carriers.base import Evidence
 
 _KEPT_BLOCKS = 150
-_PAUSE_BLOCKS, _ONSET_BLOCKS = 10, 3  # of a longer pause, its start and its end are kept
+# Of a longer pause, its start and its end are kept. The pattern runs on through a pause for
+# breath, and a cut there would cost the issuer its place.
+_PAUSE_BLOCKS, _ONSET_BLOCKS = 30, 3
 _RUN_UP_SECONDS = 0.4  # a chip binds the speech just before it
 _TAIL_BLOCKS = 10
 

@@ -110,7 +110,13 @@ def test_only_marked_stretches_are_sent_and_no_answer_reaches_past_them(trust):
 def test_a_long_hold_is_not_sent_and_loses_nothing(trust):
     audio = np.concatenate([genuine()[:40000], np.zeros(160_000, np.float32), genuine()[40000:]])
     assert asked(audio, tapped := Tapped(trust))[-1].verdict == "verified"
-    assert max(map(len, tapped.sent)) < 2 * 8000 * 12
+    assert not any(bytes(2 * 8000 * 4) in pcm for pcm in tapped.sent)
+
+
+def test_a_pause_for_breath_is_sent_whole(trust):
+    audio = mark(np.concatenate([speech(8000, 3), np.zeros(16000, np.float32), speech(8000, 3, 1)]))
+    asked(audio, tapped := Tapped(trust, lambda _: Answer(77)))
+    assert to_int16(audio[8000:56000]).tobytes() in tapped.sent[-1]
 
 
 @pytest.mark.parametrize(
