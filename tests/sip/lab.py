@@ -17,12 +17,13 @@ import sys
 import time
 import wave
 from asyncio.subprocess import PIPE
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 
 import numpy as np
 
 from laidline_stream.audio.pcm import to_int16
+from sip.client import Client, audio, sdp
 from support import COMMAND, KEY, mark, need, need_program, speech
 
 CONFIG = Path(__file__).parents[2] / "examples" / "kamailio" / "kamailio.cfg"
@@ -136,6 +137,16 @@ class Lab(AsyncExitStack):
         return await until(lambda: next((e for e in self.events(name) if wanted <= e.items()), 0))
 
 
+async def invite(call_id, to, attempt=0):
+    """The status that someone gets who calls in the bot's name."""
+    with closing(await Client.connect(5060, "UDP")) as caller:
+        via = f"SIP/2.0/UDP 127.0.0.1;rport;branch=z9hG4bK{time.monotonic_ns()}"
+        names = {"Call_ID": call_id, "From": f"<{uri('bot')}>;tag=1", "Contact": f"<{uri('bot')}>"}
+        caller.headers = {**names, "Via": via, "uri": to}
+        caller.number = attempt  # a phone would take the same CSeq again for a loop
+        return (await caller.ask("INVITE", sdp(audio(1, "sendrecv")))).status
+
+
 async def main(folder):
     KEY.save(folder / "bot.key")
     async with asyncio.timeout(200), Lab(folder) as lab:
@@ -184,7 +195,10 @@ async def main(folder):
         await bot.tell("uafind", f"sip:desk@127.0.0.1:{PORTS['bot']}")
         await bot.tell("dial", uri("person"))
         await asyncio.sleep(PERSON_SECONDS + 0.5)
+        nobody = uri("branch").replace("branch", "nobody")
         seen = {
+            "same_call_id": await invite(call_id, uri("branch")),
+            "retries": [await invite("retried", nobody, n) for n in range(2)],
             "bank_was_cut_off": any(event.get("type") == "CALL_CLOSED" for event in bank.events),
             "impostor": await impostor.event(type="CALL_CLOSED"),
             "mirror_while_live": [event["event"] for event in lab.events("mirror")],

@@ -25,6 +25,10 @@ def test_a_call_that_is_made_for_a_refer_is_checked_afresh(seen):
     assert list(calls.values()) == [78, 78]
 
 
+def test_a_live_calls_id_cannot_be_borrowed_and_a_failed_calls_may_be_used_again(seen):
+    assert (seen["same_call_id"], seen["retries"]) == (482, [404, 404])
+
+
 def test_with_no_server_even_the_bot_is_hung_up_on(seen):
     assert f"verdict on {lab.uri('bot')}: unchecked" in seen["log"]
     assert seen["unchecked"]["type"] == "CALL_CLOSED"
