@@ -4,7 +4,7 @@ import pytest
 
 from server.conftest import ANY_PORT, _an_empty_ledger, start  # noqa: F401
 from sip.client import Client
-from support import mark, speech
+from support import mark, set_clock, speech
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +14,7 @@ def person():
 
 @pytest.fixture(scope="module")  # a mark grows old
 def bot():
+    set_clock()
     return mark(speech(8000, 9, 1))
 
 

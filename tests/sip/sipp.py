@@ -11,18 +11,19 @@ from pathlib import Path
 
 from laidline_stream.sip import parse_message
 from sip.client import AGENT, CALLER, media, packets, request
-from support import mark, need_program, speech
+from support import mark, need_program, set_clock, speech
 
 SCENARIO = Path(__file__).with_name("siprec.xml")
-SECONDS = 10
 _VOICES = 4  # of bots, and of people
 
 
 class Voices:
     """In turn, a call's caller is a bot, its agent is, both are, or neither."""
 
-    def __init__(self):
-        talk = [speech(8000, SECONDS, n) for n in range(_VOICES)]
+    def __init__(self, seconds=10):
+        set_clock()
+        self.seconds = seconds
+        talk = [speech(8000, seconds, n) for n in range(_VOICES)]
         self._people = [(packets(voice), ("unmarked", None)) for voice in talk]
         self._bots = [(packets(mark(v, id=n)), ("verified", n)) for n, v in enumerate(talk)]
 
@@ -45,7 +46,7 @@ class Voices:
         legs = [datagrams for datagrams, _ in self.of(call).values()]
         with socket.socket(type=socket.SOCK_DGRAM) as sock:
             start = time.monotonic()
-            for at in range(0, 50 * SECONDS, 5):
+            for at in range(0, 50 * self.seconds, 5):
                 await asyncio.sleep(start + at / 50 / speed - time.monotonic())
                 for port, datagrams in zip(ports, legs, strict=True):
                     for datagram in datagrams[at : at + 5]:
@@ -92,10 +93,11 @@ async def run(port, voices, calls, at_once, *, vanishing=0.0, loss=0.0, speed=1)
     transport, line = await asyncio.get_running_loop().create_datagram_endpoint(
         lambda: Line(port, talk, loss), ("127.0.0.1", 0)
     )
+    patience = 120 + 4 * calls / at_once * voices.seconds / speed
     command = [
         *(need_program("sipp", "sip-tester"), "-sf", SCENARIO, "-nostdin", "-nd", "-cid_str", "%u"),
         *("-i", "127.0.0.1", "-mi", "127.0.0.1", "-ci", "127.0.0.1"),
-        *("-m", calls, "-l", at_once, "-r", 50, "-timeout", "240s", "-timeout_error"),
+        *("-m", calls, "-l", at_once, "-r", 50, "-timeout", f"{patience:.0f}s", "-timeout_error"),
         f"127.0.0.1:{transport.get_extra_info('sockname')[1]}",
     ]
     sipp = await asyncio.create_subprocess_exec(

@@ -8,6 +8,7 @@ import pytest
 
 from laidline_stream import LaidlineError
 from laidline_stream.live.scoring import ScoringThread
+from laidline_stream.server.routes import registration
 from laidline_stream.server.sip import requests, transactions
 from laidline_stream.server.sip.session import Session
 from sip.client import BOT, audio, media, metadata, multipart, packets, play, request, sdp
@@ -229,6 +230,7 @@ async def test_only_allowed_senders_are_heard(recorder):
 
 
 async def test_slow_scoring_is_not_taken_for_silence(recorder, person, monkeypatch):
+    monkeypatch.setattr(registration, "RINGING_IDLES", 1)
     running = await recorder(idle_seconds=0.2)
     score = ScoringThread.score
 
