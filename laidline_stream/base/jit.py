@@ -27,4 +27,4 @@ def _wide_vectors(context: Any) -> Any:
 
 
 # Lets the kernel that calls it use 512-bit registers, which LLVM leaves idle on Intel's CPUs.
-wide_vectors: Callable[[], None] = intrinsic(_wide_vectors)
+wide_vectors = cast(Callable[[], None], intrinsic(_wide_vectors))

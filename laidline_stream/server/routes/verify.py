@@ -38,7 +38,7 @@ def asker(request: web.Request) -> str:
         host = ",".join(request.headers.getall("X-Forwarded-For", [host])).rpartition(",")[2]
     with suppress(ValueError):
         address = ipaddress.ip_address(host.strip())
-        if address.version == 4:
+        if isinstance(address, ipaddress.IPv4Address):
             return str(address)
         return str(address.ipv4_mapped or ipaddress.ip_network((int(address), 64), strict=False))
     return request.remote or ""

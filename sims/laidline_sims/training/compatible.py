@@ -25,7 +25,8 @@ class Released:
     """The released marker never changes, so its recordings are used again, to spare the codecs."""
 
     def __init__(self, device: str, spread: Spread) -> None:
-        self.marker, self.reader = (network.to(device) for network in released_networks())
+        marker, reader = released_networks()
+        self.marker, self.reader = marker.to(device), reader.to(device)
         self._spread = spread
         self._heard = self._chips = torch.empty(0, device=device)
 
