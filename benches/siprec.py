@@ -31,7 +31,7 @@ from support import KEY
 
 SECONDS = 8
 IDLE_SECONDS = 4
-MOST_COMPARED = 50  # calls at once
+MOST_COMPARED = 20  # calls at once: few, as a server that falls behind does less for each
 
 
 class Bench:
@@ -74,6 +74,7 @@ class Bench:
         self.failed |= bool(wrong or expected or active or left)
         cells = [
             name,
+            line.most_at_once,
             f"{len(summaries) - wrong.total()} of {2 * calls} {dict(wrong) or ''}",
             f"{line.lost} of {line.carried}",
             active,
@@ -99,15 +100,15 @@ class Bench:
         return 1000 * (serving.cpu_seconds(self.pid) - before) / calls
 
     async def report(self, calls, at_once, speed):
-        print("| Run | Right verdicts | Datagrams lost | Calls left | Ports left | MB after |")
-        print("|---|---|---|---|---|---|")
+        print("| Run | At once | Right | Datagrams lost | Calls left | Ports left | MB after |")
+        print("|---|---|---|---|---|---|---|")
         await self.load("Warming up", at_once, at_once, speed=speed)
         await self.load("Clean", calls, at_once, speed=speed)
         await self.load(
             "Vanishing, with loss", calls, at_once, vanishing=0.25, loss=0.05, speed=speed
         )
         costs, voices = {"registered": [], "SIPREC": []}, sipp.Voices(SECONDS)
-        for route in ("registered", "SIPREC", "SIPREC", "registered"):
+        for route in ("registered", "SIPREC", "SIPREC", "registered") * 2:
             costs[route].append(await self.cost(route, voices, min(at_once, MOST_COMPARED)))
         for route, each in costs.items():
             print(f"\n{route}: {', '.join(f'{ms:.1f}' for ms in each)} CPU ms a call")

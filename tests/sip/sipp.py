@@ -55,7 +55,7 @@ class Voices:
 
 class Line(asyncio.DatagramProtocol):
     def __init__(self, port, talk, loss):
-        self.lost = self.carried = 0
+        self.lost = self.carried = self.most_at_once = 0
         self.talks = {}
         self._server, self._talk, self._loss = ("127.0.0.1", port), talk, loss
         self._random = random.Random(1)
@@ -75,6 +75,8 @@ class Line(asyncio.DatagramProtocol):
             self._send(data, self._sipp)
             if (reply := parse_message(data)).body and reply.call_id not in self.talks:
                 self.talks[reply.call_id] = asyncio.create_task(self._play(reply))
+                talking = sum(not talk.done() for talk in self.talks.values())
+                self.most_at_once = max(self.most_at_once, talking)
 
     async def _play(self, reply):
         method = await self._talk(int(reply.call_id), [section.port for section in media(reply)])
