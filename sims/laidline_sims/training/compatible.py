@@ -9,6 +9,7 @@ from torch import Tensor
 
 from laidline_sims.training import framing, weights
 from laidline_sims.training.channel import Scene
+from laidline_sims.training.layers import Dense
 from laidline_sims.training.networks import MarkerNetwork, ReaderNetwork
 from laidline_sims.training.transmission import Spread, transmit
 
@@ -18,6 +19,9 @@ _KEPT = 4000  # examples, of 31 kB each
 
 def released_networks() -> tuple[MarkerNetwork, ReaderNetwork]:
     marker, reader = weights.load(FORMAT_1_WEIGHTS)
+    for layer in reader.modules():
+        if isinstance(layer, Dense):
+            layer.is_rounded = False  # as it was released
     return marker.requires_grad_(False), reader.requires_grad_(False)
 
 

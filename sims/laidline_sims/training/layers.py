@@ -8,6 +8,7 @@ BANDS = 48
 CENTRES_HZ = np.linspace(200.0, 3725.0, BANDS)  # 75 Hz apart
 POOLING_WIDTH = 1.8  # in band spacings: wide enough that a gliding harmonic changes little
 DYNAMIC_RANGE = 15.0  # nats of power (65 dB) under the recent peak that still count
+WEIGHT_STEPS = 63  # of a rounded layer; with more, 8-bit sums overflow on x86 CPUs without VNNI
 
 
 class Past:
@@ -48,9 +49,17 @@ class Dense(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.randn(inputs, outputs) * scale / inputs**0.5)
         self.bias = nn.Parameter(torch.randn(outputs) * 1e-3)
+        self.is_rounded = False  # it will run in integers, so it learns with rounded weights
+
+    def steps(self) -> Tensor:
+        return self.weight.detach().abs().amax(0) / WEIGHT_STEPS
 
     def forward(self, x: Tensor) -> Tensor:
-        return x @ self.weight + self.bias
+        weight: Tensor = self.weight
+        if self.is_rounded and not torch.onnx.is_in_onnx_export():
+            steps = self.steps()
+            weight = weight + (torch.round(weight / steps) * steps - weight).detach()
+        return x @ weight + self.bias
 
 
 def gated(x: Tensor, width: int) -> Tensor:
@@ -106,9 +115,9 @@ def log_levels(power: Tensor, past: Past, memory: int) -> tuple[Tensor, Tensor]:
     return torch.maximum(logs, peak - DYNAMIC_RANGE), peak
 
 
-def relative(logs: Tensor, peak: Tensor) -> Tensor:
-    """Log power against the recent peak, brought to about -2..2."""
-    return torch.relu(logs - (peak - DYNAMIC_RANGE)) * 0.25 - 2
+def centred(heights: Tensor) -> Tensor:
+    """Log power over the floor of DYNAMIC_RANGE, brought to about -2..2."""
+    return heights * 0.25 - 2
 
 
 def ripple_filter() -> nn.Parameter:

@@ -13,10 +13,10 @@ from laidline_sims.training.layers import (
     GatedBlock,
     Past,
     band_shapes,
+    centred,
     delayed,
     gated,
     log_levels,
-    relative,
     ripple_filter,
 )
 from laidline_stream.carriers.ripple import layout
@@ -60,7 +60,7 @@ class MarkerNetwork(nn.Module):
         now = delayed(joined, 2, 1)
         changes = [(now - other) @ self.ripple_filter for other in (logs, delayed(joined, 2, 2))]
         change = torch.tanh(0.5 * torch.cat(changes, -1))
-        level = relative(now, peak)
+        level = centred(torch.relu(now - (peak - DYNAMIC_RANGE)))
 
         rows = self.CHIP_TAPS - 1
         sent = past.extend(chips, rows, layout.CHIPS)
@@ -99,6 +99,9 @@ class ReaderNetwork(nn.Module):
         self.front = Dense(3 * BANDS, 2 * width)
         self.blocks = nn.ModuleList(GatedBlock(width) for _ in self.DILATIONS)
         self.out = Dense(width, layout.CHIPS, 0.1)
+        for name, layer in self.named_modules():
+            if isinstance(layer, Dense):
+                layer.is_rounded = name.endswith(("front", "mix"))
 
     def logits(self, power: Tensor, past: Past, every_hop: bool = True) -> Tensor:
         """Training knows the grid, so it skips the odd hops."""
@@ -109,10 +112,10 @@ class ReaderNetwork(nn.Module):
             taps = [tap[:, :: layout.PHASES] for tap in taps]
         # A step up from digital silence would otherwise tell the stream's level.
         floor = taps[-1] - DYNAMIC_RANGE
-        heard = [torch.where(tap == 0, floor, tap) for tap in taps[:-1]]
+        heard = [torch.relu(tap - floor) for tap in taps[:-1]]
         changes = [(heard[i] - heard[i + 2]) @ self.ripple_filter for i in (0, 1)]
         change = torch.tanh(0.5 * torch.cat(changes, -1))
-        levels = [relative(taps[i], taps[-1]) for i in (0, 2)]
+        levels = [centred(heard[i]) for i in (0, 2)]
         trust = torch.sigmoid(self.trust(torch.cat(levels, -1)))
         x = gated(self.front(torch.cat([levels[0], 4 * change * trust], -1)), self.width)
         for block, dilation in zip(self.blocks, self.DILATIONS, strict=True):
@@ -120,7 +123,6 @@ class ReaderNetwork(nn.Module):
         logits: Tensor = self.out(x)
         return logits
 
-    def forward(self, spectrum: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, spectrum: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         past = Past(state)
-        power = self.bands(spectrum)
-        return self.logits(power, past), power.sum(-1), past.state()
+        return self.logits(self.bands(spectrum), past), past.state()

@@ -11,6 +11,7 @@ from torch import nn
 
 from laidline_sims.training.layers import BANDS, Past
 from laidline_sims.training.networks import MarkerNetwork, ReaderNetwork
+from laidline_sims.training.quantise import quantise
 from laidline_stream.carriers.ripple import layout
 
 
@@ -32,6 +33,8 @@ def _export(
             do_constant_folding=False,
             dynamo=False,
         )
+    quantise(model := onnx.load(partial, "protobuf"), network)
+    onnx.save(model, partial, "protobuf")
     partial.replace(path)
 
 
@@ -47,7 +50,7 @@ def save(marker: MarkerNetwork, reader: ReaderNetwork, folder: Path) -> None:
     inputs = {"spectrum": spectrum, "chips": chips, "state": marker_past.state()}
     _export(marker, inputs, ["factors", "next_state"], folder / "marker.onnx")
     inputs = {"spectrum": torch.ones(2, 4, layout.READER_WINDOW + 2), "state": reader_past.state()}
-    _export(reader, inputs, ["logits", "energy", "next_state"], folder / "reader.onnx")
+    _export(reader, inputs, ["logits", "next_state"], folder / "reader.onnx")
 
 
 def _stored(path: Path) -> dict[str, torch.Tensor]:
