@@ -56,9 +56,13 @@ class StreamSet:
         self.inlets[inlet.number] = inlet
         return inlet
 
-    def take(self, only: Callable[[Inlet], bool] | None = None) -> tuple[list[Portion], bool]:
+    def take(
+        self, only: Callable[[Inlet], bool] | None = None, live: bool = False
+    ) -> tuple[list[Portion], bool]:
         """The next round, for a `Scorer` anywhere, and whether its streams have more queued."""
         due = [i for i in self.inlets.values() if i.is_due and (only is None or only(i))]
+        if live:
+            due = [inlet for inlet in due if not inlet.can_wait()]
         return [inlet.take() for inlet in due], any(inlet.has_more for inlet in due)
 
     def note(self, outcomes: Iterable[Outcome], live: bool = False) -> list[Event]:

@@ -78,6 +78,10 @@ class Embedder(Protocol):
 class Scanner(Protocol):
     """One stream's search for the mark, in fixed memory."""
 
+    @property
+    def wanted_blocks(self) -> int:
+        """Fewer can show nothing new, so they may wait and be scored together."""
+
     def step(self) -> Evidence:
         """Consume the next block that `Carrier.score` was given for this scanner."""
 

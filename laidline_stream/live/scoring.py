@@ -26,7 +26,7 @@ class ScoringThread:
         self._thread = ThreadPoolExecutor(1, "laidline-scoring")
 
     async def score(self) -> None:
-        portions, more = self._streams.take()
+        portions, more = self._streams.take(live=True)
         batches, loop = self._streams.scorer.score(portions), asyncio.get_running_loop()
         left = len(portions)
         while left:

@@ -78,7 +78,8 @@ class ScoringProcesses:
 
     async def score(self) -> None:
         self._check(most_failures=math.inf if self.ready else _FAILED_STARTS * self._count)
-        (portions, more), now = self._streams.take(self._has_idle_worker), time.monotonic()
+        portions, more = self._streams.take(self._has_idle_worker, live=True)
+        now = time.monotonic()
         rounds: defaultdict[Worker, list[Portion]] = defaultdict(list)
         for portion in portions:
             rounds[self._seats[portion.number]].append(portion)

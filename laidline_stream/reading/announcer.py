@@ -1,5 +1,6 @@
 """The event state machine, shared by all carriers."""
 
+import math
 from typing import TypedDict
 
 from laidline_stream.base.events import Event, Foreign, Lost, Payload, PlainBits, Presence
@@ -33,6 +34,7 @@ class Announcer:
         self._plain_bits: str | None = None
         self._last_payload: Payload | None = None
         self.settled: Finding | None = None  # by the latest step, maybe once more
+        self.wanted_seconds = math.inf  # less audio than this cannot lose the mark
 
     def step(self, evidence: Evidence, t: float) -> list[Event]:
         self.settled = None
@@ -60,8 +62,9 @@ class Announcer:
                 self._held = self.settled = finding
                 events += self._announce(finding, origin)
                 break
-        if self._unsupported_speech >= evidence.patience:
-            self._present = False
+        self.wanted_seconds = evidence.patience - self._unsupported_speech
+        if self.wanted_seconds <= 0:
+            self._present, self.wanted_seconds = False, math.inf
             self._held = self._announced = self._plain_bits = None
             self._scanner.forget(None)
             events.append(Lost(end=round(self._supported_at, 1), **origin))

@@ -109,6 +109,8 @@ class AskingWitness(Witness):
             self._holds = False
         if evidence.supported or opened:
             self._take_marked()
+        if self._cases:
+            self.wanted_seconds = 0.0  # a question may fall due with any block
         return said + self.poll()
 
     def finish(self, t: float) -> list[Event]:

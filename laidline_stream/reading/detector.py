@@ -47,7 +47,7 @@ class Detector:
         self._stream = Stream(settings, stream, call_id, trace, self.sample_rate)
         self._input = PcmInput()
         self._closed = False
-        self._chunks: list[Floats] = []  # too few to complete a block
+        self._chunks: list[Floats] = []  # too few to bring an event
         self._wanted = 0
 
     def feed(self, pcm: Pcm) -> list[Event]:
@@ -80,5 +80,5 @@ class Detector:
                 stream.queue.append(Audio(audio, self.sample_rate))
             stream.queue.extend(gap)
             advance([stream])
-        self._wanted = int(min([lane.wanted_seconds for lane in stream.lanes]) * self.sample_rate)
+        self._wanted = int(stream.wanted_seconds * self.sample_rate)
         return stream.take_events()

@@ -24,6 +24,7 @@ from laidline_stream.reading.verdict import Findings
 OWN_BACKLOG_SECONDS = 10
 SHARED_BACKLOG_SECONDS = 1800
 ROUND_SECONDS = 2  # of each stream in one round, so that a burst does not hold up live calls
+_MOST_PASSED_OVER = 6  # so that audio is scored even if no more comes
 
 _NOTHING = Findings()
 
@@ -52,6 +53,8 @@ class Inlet:
         self.pending_seconds = 0.0
         self.closed = False
         self.findings = _NOTHING  # as of its last scored round
+        self.wanted_seconds = 0.0  # less audio than this cannot bring an event
+        self._passed_over = 0  # rounds in a row
         self._known = _NOTHING
         self._news = False  # `_known` has changed since the last round
         self._last_taken = False
@@ -119,6 +122,15 @@ class Inlet:
     def is_due(self) -> bool:
         return self.has_more or self.findings.asking
 
+    def can_wait(self) -> bool:
+        """Whether to sit this round out. Longer portions cost less, and no event comes later."""
+        self._passed_over += 1
+        return (
+            self.pending_seconds + self._gap_work < self.wanted_seconds
+            and self._passed_over <= _MOST_PASSED_OVER
+            and not (self.closed or self._news or self.findings.asking)
+        )
+
     @property
     def has_more(self) -> bool:
         """Whether a round at once would get further. One that waits for an issuer would not."""
@@ -129,6 +141,7 @@ class Inlet:
     def take(self) -> Portion:
         items: list[Item] = []
         seconds = gap_work = 0.0
+        self._passed_over = 0
         room = 0 if self.findings.behind else ROUND_SECONDS
         while self._queue and seconds + gap_work < room:
             items.append(item := self._queue.popleft())
@@ -151,7 +164,7 @@ class Inlet:
         )
 
     def note(self, outcome: Outcome) -> None:
-        self.findings = outcome.findings
+        self.findings, self.wanted_seconds = outcome.findings, outcome.wanted_seconds
         if outcome.ended:
             self.closed = self._last_taken = True
             self._queue.clear()

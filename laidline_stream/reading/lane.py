@@ -55,8 +55,11 @@ class Lane:
 
     @property
     def wanted_seconds(self) -> float:
-        """Less audio than this cannot complete a block."""
-        return (self.carrier.block - self.held - 1) / self.carrier.sample_rate
+        """Less audio than this cannot bring an event, so it may wait to be scored with more."""
+        block, rate = self.carrier.block, self.carrier.sample_rate
+        seconds = min(self._announcer.wanted_seconds, self.witness.wanted_seconds)
+        blocks = max(1, int(min(self.scanner.wanted_blocks, seconds * rate / block)))
+        return (blocks * block - self.held - 1) / rate
 
     def write(self, audio: Floats, sample_rate: int) -> None:
         if sample_rate != self._rate:

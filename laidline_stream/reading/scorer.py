@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     events: list[Event]
     findings: Findings
     ended: bool  # as asked, or by its own fault
+    wanted_seconds: float = 0.0  # less audio than this cannot bring an event
 
 
 class Scorer:
@@ -78,7 +79,7 @@ class Scorer:
     def _outcome(self, portion: Portion, stream: Stream) -> Outcome:
         events = stream.take_events()  # with the answers that an ended stream waits for
         if not (stream.failure or (portion.ends and stream.end())):
-            return Outcome(portion.number, events, stream.findings, False)
+            return Outcome(portion.number, events, stream.findings, False, stream.wanted_seconds)
         del self._streams[portion.number]
         stream.failure = stream.failure or stream.known.failure
         return Outcome(portion.number, events + stream.finish(), stream.findings, True)

@@ -63,6 +63,10 @@ class Stream:
     def seconds(self) -> float:
         return sum([count / rate for rate, count in self._samples.items()])
 
+    @property
+    def wanted_seconds(self) -> float:
+        return min([lane.wanted_seconds for lane in self.lanes])
+
     def tell(self, known: Findings) -> None:
         if known.coverage.spans and not self.known.coverage.spans:
             self.spans.carry_on(known.coverage)

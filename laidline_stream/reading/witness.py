@@ -54,6 +54,7 @@ class Witness:
         self.mark: Label | None = None  # of this carrier's mark, while it is present
         self.unbound: str | None = None  # why the latest payload can bind no words
         self.changed = False  # labels, since this was last cleared
+        self.wanted_seconds = math.inf  # less audio than this cannot bring a lapse
         self._carrier, self._settings, self._spans, self._own = carrier, settings, spans, own
         self._bound: list[Bound] = []  # the latest read last
         self._placed: deque[tuple[Any, float]] = deque()
@@ -99,6 +100,7 @@ class Witness:
             said += self._note(event, read)
         if read:
             self._read_at = t
+        self.wanted_seconds = math.inf
         if self._said:
             said += self._watch(evidence, t)
         return said
@@ -220,8 +222,11 @@ class Witness:
         while self._sounds and self._sounds[0] <= self._said_until:
             self._sounds.popleft()
         seconds = len(self._sounds) * self._carrier.block / self._carrier.sample_rate
-        weighing = self.mark and bound.binder.is_weighing and seconds < self._weighing_seconds()
-        if verdict == "verified" and seconds >= LAPSE_SECONDS and not weighing:
+        if verdict != "verified":
+            return
+        weighing = self.mark and bound.binder.is_weighing
+        self.wanted_seconds = (self._weighing_seconds() if weighing else LAPSE_SECONDS) - seconds
+        if self.wanted_seconds <= 0:
             self._said, self.changed, payload = None, True, bound.payload
             self._lapsed_at = self._sounds[-1]
             yield Lapsed(

@@ -69,6 +69,8 @@ def work_of(windows: Sequence[Window]) -> float:
 
 
 class AudioSealScanner:
+    wanted_blocks = 1
+
     def __init__(self, score: ScoreWindows, profile: Profile, plain_bits: bool) -> None:
         self._score = score
         self._profile = profile

@@ -40,6 +40,13 @@ class RippleScanner:
         self._interval = EAGER
         self._unread_seconds = 0.0
         self._support = Support(BLOCK_SECONDS)
+        self._score = 0.0
+
+    @property
+    def wanted_blocks(self) -> int:
+        if self._checkpoint is None:
+            return math.ceil((tracker.THRESHOLD - self._score) / tracker.MOST_BLOCK_NATS)
+        return self._interval - (self._blocks - self._looked_to)
 
     def step(self) -> Evidence:
         row = self.scored.popleft()
@@ -48,6 +55,7 @@ class RippleScanner:
         self._blocks += 1
         if self._checkpoint is None:
             if score < tracker.THRESHOLD:
+                self._score = score
                 return Evidence(speech, score, sound=sound)
             self._checkpoint = tracker.new_checkpoint()
         if self._blocks - self._looked_to < self._interval:
