@@ -13,7 +13,7 @@ FULL_SCALE = 32768
 MAX_FLOAT = 16.0  # decoders overshoot 1.0 a little; far past it, the scale is wrong
 EMPTY: Floats = np.empty(0, np.float32)
 _SCALE = np.float32(FULL_SCALE)
-_STEP = 1 / _SCALE
+_STEP = np.array(1 / _SCALE)  # a scalar would be made an array at each use
 
 
 def checked_rate(sample_rate: int) -> int:
@@ -36,17 +36,17 @@ class PcmInput:
         if isinstance(pcm, bytes | bytearray | memoryview):
             data = self._odd_byte + bytes(pcm)
             self._odd_byte = data[len(data) & ~1 :]
-            audio: Floats = np.frombuffer(data, "<i2", len(data) // 2).astype(np.float32)
-            audio *= _STEP
-            return audio
-        if not isinstance(pcm, np.ndarray):
+            pcm = np.frombuffer(data, np.int16, len(data) // 2)
+        elif not isinstance(pcm, np.ndarray):
             raise TypeError(f"audio must be a NumPy array or bytes, got a {type(pcm).__name__}")
         if pcm.ndim != 1:
             raise LaidlineError(
                 f"audio must be one channel, got shape {pcm.shape}; feed each channel separately"
             )
         if pcm.dtype == np.int16:
-            return pcm * _STEP
+            audio = pcm.astype(np.float32)
+            audio *= _STEP
+            return audio
         if pcm.dtype.kind != "f":
             raise TypeError(f"audio must be float32 or int16, got {pcm.dtype}")
         if len(pcm) and not (peak := np.abs(pcm).max()) <= MAX_FLOAT:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.base.jit import kernel
 from laidline_stream.payload import ISSUER_BITS, SEALED_BITS
 from laidline_stream.payload.code import BCH, Code
 from laidline_stream.payload.ordered import BEST_BITS, likeliest_message
@@ -22,16 +23,35 @@ def chance_level(issuers: int = 1 << ISSUER_BITS) -> float:
     return SEALED_BITS * math.log(2) + math.log(issuers)
 
 
+@kernel
+def _weigh(soft: Floats) -> tuple[Bits, Floats, Floats, float]:
+    """Each bit, the belief in it and the cost of flipping it; and the evidence for them all."""
+    beliefs, costs = np.zeros(len(soft), np.float32), np.zeros(len(soft), np.float32)
+    ceiling = 0.0
+    for i in range(len(soft)):
+        if soft[i] != 0:  # most of a long word is unheard
+            beliefs[i] = belief = TRUST * math.tanh(0.5 * abs(soft[i]))
+            agreeing = math.log1p(belief)
+            costs[i] = agreeing - math.log1p(-belief)
+            ceiling += agreeing
+    return (soft > 0).view(np.uint8), beliefs, costs, ceiling
+
+
+@kernel
+def _cost_of(word: Bits, hard: Bits, costs: Floats) -> float:
+    total = 0.0
+    for i in range(len(costs)):
+        total += costs[i] * (word[i] ^ hard[i])
+    return total
+
+
 class SoftWord:
     """A log-likelihood ratio for each bit of a word, and how well each codeword explains them."""
 
     def __init__(self, soft: Floats, code: Code = BCH) -> None:
         self.code = code
-        self._belief = TRUST * np.tanh(0.5 * np.abs(soft))
-        agreeing = np.log1p(self._belief)
-        self._hard = (soft > 0).view(np.uint8)
-        self._flip_costs: Floats = (agreeing - np.log1p(-self._belief)).astype(np.float32)
-        self.ceiling = float(agreeing.sum())  # no word has more evidence
+        self._hard, self._belief, self._flip_costs, ceiling = _weigh(soft)
+        self.ceiling = ceiling  # no word has more evidence
 
     @property
     def expected(self) -> float:
@@ -40,7 +60,7 @@ class SoftWord:
 
     def evidence(self, word: Bits) -> float:
         """The log-likelihood ratio, in nats, of this word against random bits."""
-        return self.ceiling - float(self._flip_costs @ (self._hard ^ word))
+        return self.ceiling - _cost_of(word, self._hard, self._flip_costs)
 
     @cached_property
     def _best(self) -> NDArray[np.intp]:

@@ -20,6 +20,7 @@ from laidline_stream.carriers.ripple.heard import (
     Measurer,
     Stretch,
     Table,
+    joined,
 )
 from laidline_stream.payload.keys import Key
 
@@ -73,8 +74,8 @@ class RippleBinder:
         claims = [*others, *self._follow_line(blocks)]
         if not len(frames) and not blocks["speech"].any():  # a hold must not push anything out
             return claims
-        self._blocks = np.concatenate((self._blocks, blocks))
-        self._frames = np.concatenate((self._frames, frames))
+        self._blocks = joined(self._blocks, blocks)
+        self._frames = joined(self._frames, frames)
         self._drop(len(self._blocks) - _MOST_BLOCKS)
         for other in others:
             self._disown(other)
@@ -130,16 +131,16 @@ class RippleBinder:
 
     def _score(self) -> bool:
         """Score the undecided blocks under the pad last found."""
-        frames = well_placed(np.concatenate((self._anchor, self._frames)))
+        frames = well_placed(joined(self._anchor, self._frames))
         if not (self._pad and len(frames) and len(self._blocks)):
             return False
         salt, step = self._pad
         dating = self._dater.near(frames, salt, step, step if len(self._anchor) else None)
         positions = dating.steps * layout.PATTERN_FRAMES + frames["frame"]
-        pads, reached = self._dater.pad_signs(frames, dating), self._reached.get(salt, 0)
+        reached = self._reached.get(salt, 0)
         scores, rows = scoring.block_scores(
-            *(self._blocks, self._first_block, frames, positions, pads),
-            *(reached, self._strength, scoring.TERMS),
+            *(self._blocks, self._first_block, frames, positions, dating.pad_signs),
+            *(reached, self._strength),
         )
         repeated = int(np.count_nonzero(positions < reached))
         self._out_of_order |= dating.nats > 20 and repeated > 1 / layout.FRAME_SECONDS
@@ -169,6 +170,8 @@ class RippleBinder:
         """Verify these blocks, but for any long hole in the mark."""
         assert self._scored
         _, rows, frames, dating = self._scored
+        positions = (dating.steps * layout.PATTERN_FRAMES + frames["frame"]).tolist()
+        times = frames["time"].tolist()
         claims: list[Claim] = []
         hole, last, reached = 0, -1, 0
         start: float | None = None  # of short holes that wait for a block to go with
@@ -181,11 +184,11 @@ class RippleBinder:
                 continue
             whole = hole < scoring.HOLE_BLOCKS + 8 * (CLEAR - min(self._strength, CLEAR))
             start = start if whole else time - BLOCK_SECONDS
-            position = int(dating.steps[row]) * layout.PATTERN_FRAMES + int(frames[row]["frame"])
-            offset = position * layout.FRAME_SECONDS - float(frames[row]["time"])
+            offset = positions[row] * layout.FRAME_SECONDS - times[row]
             if claims and whole and abs(claims[-1].spoken_at - claims[-1].start - offset) < 1:
-                claims[-1] = claims[-1]._replace(
-                    end=time, seconds=claims[-1].seconds + BLOCK_SECONDS
+                verdict, began, _, spoken_at, resumes, seconds = claims.pop()
+                claims.append(
+                    Claim(verdict, began, time, spoken_at, resumes, seconds + BLOCK_SECONDS)
                 )
             else:
                 resumes = self.is_weighing or bool(claims)
@@ -193,7 +196,7 @@ class RippleBinder:
                     Claim("verified", start, time, start + offset, resumes, BLOCK_SECONDS)
                 )
             hole, last, start = 0, row, time
-            reached = position if speech else reached
+            reached = positions[row] if speech else reached
         # Not the furthest: a few frames on the way may be placed wrongly, and far ahead.
         self._reached[dating.salt] = max(reached, self._reached.get(dating.salt, 0))
         if last >= 0:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laidline_stream.base.arrays import Bits, Floats
+from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.ripple import envelope, layout
 from laidline_stream.payload.code import Code, public_bits
 from laidline_stream.payload.keys import Key
@@ -37,8 +38,7 @@ class Binding:
 
     def leanings(self, chips: NDArray[np.intp], features: Floats) -> Floats:
         """How far each row of `features` lies along its chip's direction."""
-        leanings: Floats = (self._directions[chips] * features).sum(axis=1)
-        return leanings
+        return _leanings(self._directions, chips, features)
 
     def pads(self, step: int) -> Bits:
         """Packed bits: a row for each chip, with a bit for each salt. A 1 turns the chip over."""
@@ -51,6 +51,15 @@ class Binding:
 
     def _bytes(self, purpose: str, bits: int, detail: bytes = b"") -> Bits:
         return np.frombuffer(self._key.expand(purpose, self._id, detail, bits // 8), np.uint8)
+
+
+@kernel
+def _leanings(directions: NDArray[np.int8], chips: NDArray[np.intp], features: Floats) -> Floats:
+    leanings = np.zeros(len(chips), np.float32)
+    for n in range(len(chips)):
+        for i in range(directions.shape[1]):
+            leanings[n] += np.float32(directions[chips[n], i]) * features[n, i]
+    return leanings
 
 
 def pad_bits(pads: Bits, chips: NDArray[np.intp], salt: int) -> Bits:

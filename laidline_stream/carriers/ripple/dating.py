@@ -18,7 +18,7 @@ from laidline_stream.payload.ordered import likeliest_message
 
 type Numbers = NDArray[np.int64]
 
-_FRAMES = layout.PATTERN_FRAMES
+_FRAMES, _CHIP_OF = layout.PATTERN_FRAMES, binding.CHIP_OF.copy()
 _LEAST_RUN_NATS = 5.0  # a shorter run may be placed wrongly
 # What each guess costs, in nats: of the era, and of the step after a break in the pattern.
 _RECENT_ERA, _ANY_ERA = 1.5, ERA_BITS * np.log(2)
@@ -33,6 +33,7 @@ RUNS = np.dtype([("first", "i8"), ("wraps", "i8"), ("broken", "?"), ("steps_late
 class Dating(NamedTuple):
     salt: int
     steps: Numbers  # of each frame
+    pad_signs: Floats  # ±1, for each frame's binding chip
     nats: float  # for genuine speech against random chips, less the cost of its guesses
 
 
@@ -55,14 +56,21 @@ def runs_of(frames: Table) -> tuple[Table, NDArray[np.int64]]:
     return runs[:count], run_of
 
 
+@kernel
+def _is_well_placed(frames: Table) -> NDArray[np.bool_]:
+    runs, run_of = runs_of(frames)
+    unbroken, nats = np.zeros(len(runs), np.int64), np.zeros(len(runs) + 1)
+    for n in range(len(runs)):
+        unbroken[n] = unbroken[max(n - 1, 0)] + runs[n].broken
+    for n in range(len(frames)):
+        nats[unbroken[run_of[n]]] += frames[n].nats
+    kept: NDArray[np.bool_] = (nats[unbroken[run_of]] > _LEAST_RUN_NATS) | (unbroken.sum() == 0)
+    return kept
+
+
 def well_placed(frames: Table) -> Table:
     """Without those in runs too short to be sure of."""
-    runs, run_of = runs_of(frames)
-    if not runs["broken"].any():
-        return frames
-    unbroken = np.cumsum(runs["broken"])[run_of]
-    kept: Table = frames[np.bincount(unbroken, frames["nats"])[unbroken] > _LEAST_RUN_NATS]
-    return kept
+    return frames.compress(_is_well_placed(frames))
 
 
 def _soft_stamp(frames: Table) -> Floats:
@@ -79,11 +87,7 @@ class Dater:
 
     def near(self, frames: Table, salt: int, step: int, first_step: int | None) -> Dating:
         """With the salt known, and the step about known. `first_step` is that of `frames[0]`."""
-        runs, _ = runs_of(frames)
-        # Steps keep up with the clock, and lag it by the pauses that are not long enough to leap.
-        later = (frames["time"][runs["first"]] - frames["time"][0]) / STEP_SECONDS
-        steps = {step + int(n) + slack for n in later for slack in range(-1, 3)}
-        steps |= {*range(step - 3 * (first_step is None), step + 2 + len(runs).bit_length())}
+        steps = _steps_near(frames, step, first_step is None)
         return self._best(frames, steps, range(salt, salt + 1), first_step)
 
     def anywhere(self, frames: Table, stamped: Iterable[Table]) -> Dating:
@@ -104,16 +108,8 @@ class Dater:
         era, is_sure = self._era(stamped)
         return self._in_era(frames, era) if is_sure else None
 
-    def pad_signs(self, frames: Table, dating: Dating) -> Floats:
-        """±1 for each frame's binding chip."""
-        chips, signs = binding.CHIP_OF[frames["frame"]], np.empty(len(frames), np.float32)
-        for step in set(dating.steps.tolist()):
-            rows = dating.steps == step
-            signs[rows] = 1 - 2.0 * binding.pad_bits(self._pads(step), chips[rows], dating.salt)
-        return signs
-
     def _in_era(self, frames: Table, era: int) -> Dating:
-        steps = range(era * ERA_STEPS - 3, (era + 1) * ERA_STEPS + 3)
+        steps = np.arange(era * ERA_STEPS - 3, (era + 1) * ERA_STEPS + 3)
         dating = self._best(frames, steps, range(SALTS), None)
         return dating._replace(nats=dating.nats - _SEARCH_NATS)
 
@@ -134,37 +130,55 @@ class Dater:
         era = max(guesses, key=lambda era: nats[era] - guesses[era])
         return era, nats[era] > max(guesses[era] + _SURE_NATS, _SURE_SHARE * word.ceiling)
 
-    def _best(
-        self, frames: Table, candidates: Iterable[int], salts: range, first_step: int | None
-    ) -> Dating:
-        steps = np.array(sorted(candidates))
+    def _best(self, frames: Table, steps: Numbers, salts: range, first_step: int | None) -> Dating:
         pads = np.array(
             [*map(self._pads if len(salts) == 1 else self._binding.pads, steps.tolist())]
         )
-        runs, run_of = runs_of(frames)
-        bets = 0.9 * frames["belief"] * frames["weight"] * np.tanh(1.5 * frames["leaning"])
-        chips = binding.CHIP_OF[frames["frame"]]
-        nats = _run_nats(bets, chips, run_of, len(runs), pads, salts.start, len(salts))
-        if first_step is not None:
-            nats[0, steps != first_step] -= _ANY_STEP_UNBROKEN
-        salt, path, total = _likeliest_steps(nats, runs, steps)
-        return Dating(salts[salt], steps[path][run_of], total)
+        return Dating(*_date(frames, steps, pads, salts.start, len(salts), first_step))
 
 
 @kernel
-def _run_nats(
-    bets: Floats, chips: Numbers, run_of: Numbers, runs: int, pads: Bits, salt: int, salts: int
-) -> Floats:
-    """The evidence of each run, for each step and each salt from `salt` on."""
-    nats = np.zeros((runs, len(pads), salts), np.float32)
-    for n in range(len(bets)):
-        if bets[n] != 0:
-            straight, turned = np.float32(np.log1p(bets[n])), np.float32(np.log1p(-bets[n]))
-            for step in range(len(pads)):
-                pad, row = pads[step, chips[n]], nats[run_of[n], step]
+def _steps_near(frames: Table, step: int, may_be_earlier: bool) -> Numbers:
+    """Steps keep up with the clock, and lag it by the pauses that are not long enough to leap."""
+    runs, _ = runs_of(frames)
+    steps = np.empty(4 * len(runs), np.int64)
+    for n in range(len(steps)):
+        later = (frames[runs[n // 4].first].time - frames[0].time) / STEP_SECONDS
+        steps[n] = step + int(later) + n % 4 - 1
+    close = np.arange(step - 3 * may_be_earlier, step + 3 + int(np.log2(len(runs))))
+    return np.unique(np.concatenate((steps, close)))
+
+
+@kernel
+def _is_turned(pad: Bits, salt: int) -> bool:
+    return bool(pad[salt >> 3] >> (salt & 7) & 1)
+
+
+@kernel
+def _date(
+    frames: Table, steps: Numbers, pads: Bits, first_salt: int, salts: int, first_step: int | None
+) -> tuple[int, Numbers, Floats, float]:
+    """Weighs each run under each step's pad and each salt. Returns a `Dating`'s fields."""
+    runs, run_of = runs_of(frames)
+    nats = np.zeros((len(runs), len(steps), salts), np.float32)
+    for n in range(len(frames)):
+        frame = frames[n]
+        bet = 0.9 * frame.belief * frame.weight * np.tanh(1.5 * frame.leaning)
+        if bet != 0:
+            straight, turned = np.float32(np.log1p(bet)), np.float32(np.log1p(-bet))
+            for step in range(len(steps)):
+                pad, row = pads[step, _CHIP_OF[frame.frame]], nats[run_of[n], step]
                 for i in range(salts):
-                    row[i] += turned if pad[(salt + i) >> 3] >> ((salt + i) & 7) & 1 else straight
-    return nats
+                    row[i] += turned if _is_turned(pad, first_salt + i) else straight
+    if first_step is not None:
+        for step in range(len(steps)):
+            nats[0, step] -= np.float32(_ANY_STEP_UNBROKEN * (steps[step] != first_step))
+    salt, path, total = _likeliest_steps(nats, runs, steps)
+    signs = np.empty(len(frames), np.float32)
+    for n in range(len(frames)):
+        pad = pads[path[run_of[n]], _CHIP_OF[frames[n].frame]]
+        signs[n] = -1 if _is_turned(pad, first_salt + salt) else 1
+    return first_salt + salt, steps[path][run_of], signs, total
 
 
 @kernel

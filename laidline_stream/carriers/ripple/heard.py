@@ -37,7 +37,7 @@ _TRACE_CHANCE = 0.1  # under this, a frame is not worth keeping
 _LEAST_FRAMES = 1.5  # of a block's five
 _OTHER_WORD_NATS = -3.0
 _FULL_SIZE = 0.7  # of features; the median for speech is 1
-_LEVEL_WINDOW = np.ones(envelope.READER.reach, np.float32)
+_REACH, _CHIP_OF = envelope.READER.reach, binding.CHIP_OF.copy()
 _PEAK_DECAY = 0.985  # for each binding chip: 1.3 dB a second
 
 
@@ -47,22 +47,32 @@ class Stretch(NamedTuple):
     age: float  # seconds from the start of their audio to now
     speech: NDArray[np.bool_]
     placed: Table  # `tracker.PLACED`
-    features: Floats  # for each frame that `_is_bound`; the last column is the speech's power
+    features: Floats  # for each frame with a binding chip; the last column is the speech's power
 
 
 def stretch_of(age: float, speech: NDArray[np.bool_], placed: Table, powers: Floats) -> Stretch:
     """`powers` begin RUN_UP_BLOCKS before the blocks."""
-    placed = placed[placed["chance"] > _TRACE_CHANCE]
-    lasts = placed["hop"][_is_bound(placed)].astype(np.intp)
-    lasts += RUN_UP_BLOCKS * tracker.BLOCK_HOPS - envelope.READER_LAG
-    levels = np.convolve(powers.sum(axis=1), _LEVEL_WINDOW)[lasts]
-    features = np.column_stack((envelope.READER.features(powers, lasts), levels))
+    placed = placed.compress(placed["chance"] > _TRACE_CHANCE)
+    lasts, levels = _bound_levels(placed, powers)
+    features = np.concatenate((envelope.READER.features(powers, lasts), levels), axis=1)
     return Stretch(age, speech, placed, features)
 
 
-def _is_bound(placed: Table) -> NDArray[np.bool_]:
-    is_bound: NDArray[np.bool_] = binding.CHIP_OF[placed["frame"]] >= 0
-    return is_bound
+def joined(first: Table, second: Table) -> Table:
+    """As bytes, since NumPy would compare and copy the fields one by one."""
+    return np.concatenate((first.view(np.uint8), second.view(np.uint8))).view(first.dtype)
+
+
+@kernel
+def _bound_levels(placed: Table, powers: Floats) -> tuple[NDArray[np.intp], Floats]:
+    """For each frame with a binding chip: the last row of `powers` that it binds, and their sum."""
+    lasts, levels, count = np.empty(len(placed), np.intp), np.empty((len(placed), 1), np.float32), 0
+    for one in placed:
+        if _CHIP_OF[one.frame] >= 0:
+            last = lasts[count] = one.hop + RUN_UP_BLOCKS * tracker.BLOCK_HOPS - envelope.READER_LAG
+            levels[count, 0] = powers[max(last + 1 - _REACH, 0) : last + 1].sum()
+            count += 1
+    return lasts[:count], levels[:count]
 
 
 class Measurer:
@@ -76,11 +86,11 @@ class Measurer:
         """BLOCKS, and the FRAMES of those that carry this payload."""
         placed, speech = stretch.placed, stretch.speech
         blocks, frames, kept = _measure(placed, speech, self._signs, t - stretch.age, first_block)
-        if (rows := np.flatnonzero(_is_bound(placed))).size:
-            chips = binding.CHIP_OF[placed["frame"][rows]]
-            leanings = self._binding.leanings(chips, stretch.features[:, :-1])
+        chips = _CHIP_OF.take(placed["frame"])
+        if (rows := (chips >= 0).nonzero()[0]).size:
+            leanings = self._binding.leanings(chips[rows], stretch.features)
             self._peak = _weigh(frames, rows, leanings, stretch.features, self._peak)
-        return blocks, frames[kept]
+        return blocks, frames.compress(kept)
 
 
 @kernel

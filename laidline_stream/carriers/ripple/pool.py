@@ -33,8 +33,13 @@ def add_soft_bits(placed: NDArray[Any], places: NDArray[np.intp], soft: Floats) 
                 soft[place] += 2 * np.arctanh(min(max(one.chips[2 + chip], -0.995), 0.995))
 
 
+@kernel
 def _agree(a: Floats, b: Floats) -> bool:
-    return bool(np.log1p(0.96 * np.tanh(a / 2) * np.tanh(b / 2)).sum() > DISAGREEMENT)
+    nats = 0.0
+    for i in range(len(a)):
+        if a[i] != 0 and b[i] != 0:
+            nats += np.log1p(0.96 * np.tanh(a[i] / 2) * np.tanh(b[i] / 2))
+    return nats > DISAGREEMENT
 
 
 class Pool:

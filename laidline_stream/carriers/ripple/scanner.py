@@ -107,7 +107,8 @@ class RippleScanner:
         recent = placed[starts[max(final, spent)] :]
 
         supported, each = False, flags[1:].tolist()
-        mean_squares = np.square(beliefs).reshape(blocks, -1).mean(1).tolist()
+        by_block = beliefs.reshape(blocks, -1)
+        mean_squares = (np.vecdot(by_block, by_block) / by_block.shape[1]).tolist()
         for block in range(blocks)[-fresh - DOUBTFUL_BLOCKS : -DOUBTFUL_BLOCKS]:
             is_speech, is_sound = each[block]
             # Marked music supports a mark, but only speech counts against one.

@@ -5,8 +5,6 @@ the chips that disagree beats chance easily. So a chip earns only by how much be
 speech explains it than speech that is half alike, and each block of speech has a price.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,20 +13,13 @@ from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.ripple import binding, layout
 from laidline_stream.carriers.ripple.heard import Table
 
-
-class Terms(NamedTuple):
-    genuine: float = 2.0  # slopes from a leaning to a chip, for features 93 % and 53 % alike
-    forged: float = 0.5
-    price: float = 0.01  # of a block of speech, plus this much of its strength:
-    strength_price: float = 0.05
-    erasure: float = 0.06  # for a binding chip weaker than the chips around it
-    fading: float = 0.5  # for a block under half as strong as the line has been
-    hole: float = 0.5  # for each unmarked block of speech, up to HOLE_BLOCKS in a row
-    quiet: float = 0.03  # softer speech earns less: it may be an original under a forger's pause
-    skip: float = 1.5  # for words left out at a pause, as barge-in does
-
-
-TERMS = Terms()
+_GENUINE, _FORGED = 2.0, 0.5  # slopes from a leaning to a chip, for features 93 % and 53 % alike
+_PRICE, _STRENGTH_PRICE = 0.01, 0.05  # of a block of speech, plus this much of its strength
+_ERASURE = 0.06  # for a binding chip weaker than the chips around it
+_FADING = 0.5  # for a block under half as strong as the line has been
+_HOLE = 0.5  # for each unmarked block of speech, up to HOLE_BLOCKS in a row
+_QUIET = 0.03  # softer speech earns less: it may be an original under a forger's pause
+_SKIP = 1.5  # for words left out at a pause, as barge-in does
 HOLE_BLOCKS = 4  # so much unmarked speech in a row is never covered
 CUT = -1e3
 
@@ -48,7 +39,6 @@ def block_scores(
     pads: Floats,
     reached: int,
     usual_strength: float,
-    terms: Terms,
 ) -> tuple[Floats, NDArray[np.int64]]:
     """The scores, and each block's last row of `frames`, or -1 if it has none in order.
 
@@ -70,17 +60,17 @@ def block_scores(
             if passed < _PAUSE_FRAMES and abs(moved - passed) > _AHEAD_FRAMES:
                 scores[at], credit = scores[at] + CUT, 0.0
             elif (moved + _PAUSE_FRAMES) % _FRAMES - _PAUSE_FRAMES > 1.15 * passed + _AHEAD_FRAMES:
-                scores[at], credit = scores[at] - terms.skip, 0.0
+                scores[at], credit = scores[at] - _SKIP, 0.0
             elif passed >= _PAUSE_FRAMES:
                 credit = 0.0
         previous = last_rows[at] = n
         if _IS_BOUND[frame.frame]:
             bet = _TRUST * frame.belief * pads[n]
-            earned = np.log1p(bet * np.tanh(terms.genuine * frame.leaning))
-            earned -= np.log1p(bet * np.tanh(terms.forged * frame.leaning))
-            softness = min(1, frame.loudness / terms.quiet) if earned > 0 else 1
+            earned = np.log1p(bet * np.tanh(_GENUINE * frame.leaning))
+            earned -= np.log1p(bet * np.tanh(_FORGED * frame.leaning))
+            softness = min(1, frame.loudness / _QUIET) if earned > 0 else 1
             scores[at] += frame.weight * earned * softness
-            scores[at] -= terms.erasure * frame.weight * (blocks[at].strength - frame.belief**2)
+            scores[at] -= _ERASURE * frame.weight * (blocks[at].strength - frame.belief**2)
             credit += frame.weight * earned
         # A guessed step, or a path that ran on into a pause, must not shut out what follows.
         if credit > 1 and blocks[at].speech:
@@ -91,12 +81,12 @@ def block_scores(
         if last_rows[at] >= 0:
             hole = 0
             if block.speech:
-                scores[at] -= terms.price + terms.strength_price * max(block.strength, 0)
-                scores[at] -= terms.fading * max(0.0, usual_strength / 2 - max(block.strength, 0))
+                scores[at] -= _PRICE + _STRENGTH_PRICE * max(block.strength, 0)
+                scores[at] -= _FADING * max(0.0, usual_strength / 2 - max(block.strength, 0))
         elif block.speech:
             hole += 1
             if hole <= HOLE_BLOCKS:
                 scores[at] -= (
-                    terms.price + terms.hole * usual_strength**2 + terms.hole * repeats[at]
+                    _PRICE + _HOLE * usual_strength**2 + _HOLE * repeats[at]
                 )
     return scores, last_rows

@@ -195,7 +195,7 @@ def _step_back(
     given_up = f32(GIVE_UP * unmarked)
     for k in range(FRAMES):
         waiting[k] = f32(KEEP_WAITING) * waiting[k] + f32(RESUME) * early[k + 1] + given_up
-    unmarked = unmarked * (1 - BEGIN) + _total(early) * BEGIN / FRAMES
+    unmarked = unmarked * (1 - BEGIN) + float(_total(early)) * BEGIN / FRAMES
     goes_on, stopped = f32(1 - pause - STOP), f32(STOP * unmarked)
     for k in range(FRAMES):
         moved = f32(STEADY) * due[k + 1] + f32(SLIP) * (early[k + 1] + late[k + 1])
