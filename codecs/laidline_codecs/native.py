@@ -47,11 +47,14 @@ class Library:
 
 @functools.cache
 def _load(library: Library) -> ctypes.CDLL:
-    # find_library runs other programs, so it comes last.
+    # find_library runs other programs, so it comes after the usual names.
     candidates: list[Callable[[], str | None]] = [
         lambda: f"lib{library.name}.so.{library.abi}",
         lambda: f"{_HOMEBREW}/lib{library.name}.dylib",
         lambda: ctypes.util.find_library(library.name),
+        # On Windows that searches PATH. MSYS2 and conda-forge name their libraries these ways.
+        lambda: ctypes.util.find_library(f"lib{library.name}-{library.abi}.dll"),
+        lambda: ctypes.util.find_library(f"lib{library.name}.dll"),
     ]
     for candidate in candidates:
         if name := candidate():

@@ -1,32 +1,18 @@
-"""Opus. PyAV serves the plain case; FEC, DTX and concealment need opuslib and libopus."""
+"""Opus. PyAV serves the plain case; FEC, DTX and concealment need the system's libopus."""
 
-import functools
-import warnings
-from typing import Any
+import ctypes
 
-import numpy as np
-
-from laidline_codecs.base import CodecError, Decoder, Encoder, MissingLibrary, Samples, joined
-from laidline_codecs.native import Library
+from laidline_codecs.base import CodecError, Decoder, Encoder, Samples, joined
+from laidline_codecs.native import Library, blank, pointer
 
 SAMPLE_RATES = (8000, 12000, 16000, 24000, 48000)
 
 _OPUS = Library("opus", 0, "libopus0", "opus")
 _LONGEST_PACKET_MS = 120  # RFC 6716, 3.2.5
-
-
-@functools.cache
-def _opuslib() -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-            import opuslib
-    except ImportError:
-        raise MissingLibrary(
-            "Opus FEC, DTX and concealment need opuslib: `pip install 'laidline-stream[sims]'`"
-        ) from None
-    except Exception:  # what opuslib raises when it finds no libopus
-        raise _OPUS.missing() from None
-    return opuslib
+_LARGEST_PACKET_BYTES = 1276
+# From opus_defines.h.
+_VOIP = 2048
+_SET_BITRATE, _SET_COMPLEXITY, _SET_FEC, _SET_LOSS, _SET_DTX = 4002, 4010, 4012, 4014, 4016
 
 
 def _check_rate(sample_rate: int) -> None:
@@ -59,33 +45,42 @@ def open_opus_decoder(sample_rate: int | None = None) -> Decoder:
 
 class _ControlledEncoder(Encoder):
     def __init__(self, kbps: float, sample_rate: int, fec: int, dtx: bool) -> None:
-        opuslib = _opuslib()
         self.sample_rate = sample_rate
         self._dtx = dtx
-        self._encoder = opuslib.Encoder(sample_rate, 1, opuslib.APPLICATION_VOIP)
-        # opuslib's `inband_fec` property raises and its `dtx` property does nothing.
-        ctl = opuslib.api.ctl
+        self._state = _OPUS.new_state(
+            self, "opus_encoder_create", "opus_encoder_destroy", sample_rate, 1, _VOIP, None
+        )
+        control = _OPUS.load().opus_encoder_ctl
+        control.argtypes = ctypes.c_void_p, ctypes.c_int  # Apple silicon passes the rest apart
         for request, value in (
-            (ctl.set_bitrate, round(kbps * 1000)),
-            (ctl.set_complexity, 10),
-            (ctl.set_inband_fec, int(fec > 0)),
-            (ctl.set_packet_loss_perc, fec),
-            (ctl.set_dtx, int(dtx)),
+            (_SET_BITRATE, round(kbps * 1000)),
+            (_SET_COMPLEXITY, 10),
+            (_SET_FEC, int(fec > 0)),
+            (_SET_LOSS, fec),
+            (_SET_DTX, int(dtx)),
         ):
-            opuslib.api.encoder.encoder_ctl(self._encoder.encoder_state, request, value)
+            if control(self._state, request, value):
+                raise CodecError(f"opus refuses setting {request} = {value}")
 
     def encode(self, frame: Samples) -> bytes:
-        packet: bytes = self._encoder.encode(self._checked(frame).tobytes(), self.frame_samples)
+        samples, out = (
+            self._checked(frame).tobytes(),
+            ctypes.create_string_buffer(_LARGEST_PACKET_BYTES),
+        )
+        size = _OPUS.load().opus_encode(self._state, samples, self.frame_samples, out, len(out))
+        if size < 0:
+            raise CodecError(f"opus cannot encode a frame of {len(frame)} samples")
+        packet = out.raw[:size]
         return b"" if self._dtx and len(packet) <= 2 else packet
 
 
 class OpusDecoder(Decoder):
     def __init__(self, sample_rate: int) -> None:
         _check_rate(sample_rate)
-        opuslib = _opuslib()
         self.sample_rate = sample_rate
-        self._error = opuslib.OpusError
-        self._decoder = opuslib.Decoder(sample_rate, 1)
+        self._state = _OPUS.new_state(
+            self, "opus_decoder_create", "opus_decoder_destroy", sample_rate, 1, None
+        )
 
     def decode(self, data: bytes) -> Samples:
         if not data:
@@ -101,7 +96,8 @@ class OpusDecoder(Decoder):
         return self._run(bytes(following), n_samples, fec=True)
 
     def _run(self, data: bytes, n_samples: int, fec: bool = False) -> Samples:
-        try:
-            return np.frombuffer(self._decoder.decode(data, n_samples, fec), np.int16)
-        except self._error as error:
-            raise CodecError(f"opus cannot decode a packet of {len(data)} bytes") from error
+        out, decode = blank(max(n_samples, 1)), _OPUS.load().opus_decode
+        count = decode(self._state, data, len(data), pointer(out), int(n_samples), int(fec))
+        if count < 0:
+            raise CodecError(f"opus cannot decode a packet of {len(data)} bytes")
+        return out[:count]

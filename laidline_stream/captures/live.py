@@ -5,8 +5,6 @@ import contextlib
 import io
 import logging
 import math
-import os
-import select
 import socket
 import threading
 import time
@@ -24,6 +22,9 @@ from laidline_stream.reading.inlet import Inlet
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.demux import IDLE_SECONDS, MAX_STREAMS
 from laidline_stream.rtp.stream import PENDING_SECONDS
+from laidline_stream.system import datagrams
+from laidline_stream.system.sockets import kernel_drops
+from laidline_stream.system.waiting import Pipe
 
 if TYPE_CHECKING:
     from laidline_stream.live.pipeline import Intake
@@ -95,12 +96,12 @@ class _LiveMirror:
             pass
 
 
-class _Pipe(io.RawIOBase):
+class _CaptureInput(io.RawIOBase):
     """Calls `before_wait` whenever its reader has used up all that has come."""
 
     def __init__(self, fd: int, head: bytes, before_wait: Callable[[], None]) -> None:
         self.stopped = threading.Event()
-        self._fd = fd
+        self._pipe = Pipe(fd)
         self._head = head
         self._before_wait = before_wait
 
@@ -112,8 +113,8 @@ class _Pipe(io.RawIOBase):
         if not data:
             self._before_wait()
         while not (data or self.stopped.is_set()):
-            if select.select([self._fd], [], [], _STOP_CHECK_SECONDS)[0]:
-                data = os.read(self._fd, len(buffer))
+            if (read := self._pipe.read_within(_STOP_CHECK_SECONDS, len(buffer))) is not None:
+                data = read
                 break
         if self.stopped.is_set():
             raise InterruptedReading
@@ -138,7 +139,7 @@ class CaptureSource(_LiveMirror):
         idle_seconds: float = IDLE_SECONDS,
     ) -> None:
         super().__init__(options, max_streams, idle_seconds)
-        self._pipe = _Pipe(fd, head, self._hand_over)
+        self._pipe = _CaptureInput(fd, head, self._hand_over)
         self._batch: list[Record] = []
         self._batches: asyncio.Queue[list[Record] | Exception | None] = asyncio.Queue()
         self._room = threading.Semaphore(2)
@@ -266,13 +267,13 @@ class HepSource(_LiveMirror):
 
     def _tick(self, sock: socket.socket) -> None:
         demux = self._mirror.demux
-        if dropped := udp.kernel_drops(sock) - demux.counts.overflowed:
+        if dropped := kernel_drops(sock) - demux.counts.overflowed:
             demux.overflowed(dropped, time.monotonic())
         self._drain(sock)
         self._deliver(time.monotonic())
 
     def _drain(self, sock: socket.socket) -> int:
-        received = udp.receive(sock, _MOST_READS)
+        received = datagrams.receive(sock, _MOST_READS)
         self._feed([datagram for datagram, sender in received if self._allows(sender[0])])
         return len(received)
 

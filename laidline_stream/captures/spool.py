@@ -2,13 +2,13 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from laidline_stream.audiofile import StrPath
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.system.files import scratch_file
 
 STANDARD_INPUT = "-"
 MAX_BYTES = 4 << 30
@@ -23,14 +23,13 @@ def rereadable(path: StrPath) -> Iterator[StrPath]:
         return
     if standard and (sys.stdin is None or sys.stdin.isatty()):
         raise LaidlineError(f"{path}: nothing is piped to standard input")
-    nameless = sys.platform == "linux"  # so that no audio outlives a process that is killed
     with (
         open(sys.stdin.fileno() if standard else path, "rb", closefd=not standard) as pipe,
-        tempfile.TemporaryFile() if nameless else tempfile.NamedTemporaryFile() as copy,
+        scratch_file() as (copy, copy_path),
     ):
         while data := pipe.read(1 << 20):
             if copy.tell() + len(data) > MAX_BYTES:
                 raise LaidlineError(f"{path}: a pipe may hold {MAX_BYTES >> 30} GB; name a file")
             copy.write(data)
         copy.flush()
-        yield f"/proc/self/fd/{copy.fileno()}" if nameless else copy.name
+        yield copy_path

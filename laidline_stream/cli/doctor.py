@@ -22,7 +22,7 @@ _EXTRAS = {
     "server": ("prometheus_client",),
     "webrtc": ("aiortc",),
     "mic": ("sounddevice",),
-    "sims": ("scipy", "soxr", "opuslib", "pystoi", "matplotlib", "jinja2", "distributed"),
+    "sims": ("scipy", "soxr", "pystoi", "matplotlib", "jinja2", "distributed"),
     "pyaudio": ("pyaudio",),
     "pipecat": ("pipecat",),
     "livekit": ("livekit",),

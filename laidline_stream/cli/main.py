@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.system.process import RELOAD_SIGNALS, hold_reloads
 
 PROGRAM = "laidline-stream"
 BAD_INPUT = 2
@@ -90,16 +91,16 @@ def _run(argv: Sequence[str]) -> int:
 @contextmanager
 def _service_signals() -> Iterator[None]:
     """For the seconds that `serve` takes to load, until it sets its own handlers."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # kept, for when it is ready
+    hold_reloads(True)
     # There is no call to finish yet. As a container's first process, we get no default action.
     handler = signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     try:
         yield
     except BaseException:
         signal.signal(signal.SIGTERM, handler)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        hold_reloads(False)
         raise
-    for number in (signal.SIGHUP, signal.SIGTERM):  # it is on its way out
+    for number in (*RELOAD_SIGNALS, signal.SIGTERM):  # it is on its way out
         signal.signal(number, signal.SIG_IGN)
 
 

@@ -6,11 +6,11 @@ SIGHUP reloads the keys. SIGTERM lets calls finish for --drain seconds; SIGINT e
 import argparse
 import asyncio
 import os
-import resource
 import signal
 import ssl
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +28,12 @@ from laidline_stream.cli.options import (
 from laidline_stream.cli.output import SteadyPrinter, drop_unwritten
 from laidline_stream.cli.rtp_options import add_allow_option, add_rtp_options, rtp_options
 from laidline_stream.cli.signing import add_signing_key_option
+from laidline_stream.system.process import (
+    RELOAD_SIGNALS,
+    hold_reloads,
+    on_signal,
+    raise_descriptor_limit,
+)
 
 if TYPE_CHECKING:
     from laidline_stream.server.server import Server
@@ -195,18 +201,18 @@ def _reload(server: Server) -> None:
 
 
 async def _until_stopped(server: Server, printing: asyncio.Task[None], drain: float) -> None:
-    loop = asyncio.get_running_loop()
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, signals.put_nowait, number)
-    loop.add_signal_handler(signal.SIGHUP, _reload, server)
+        on_signal(number, partial(signals.put_nowait, number))
+    for number in RELOAD_SIGNALS:
+        on_signal(number, partial(_reload, server))
     for task in (
         printing,
         asyncio.create_task(server.hub.pipeline.wait_closed()),
     ):  # they end early only by failing
         task.add_done_callback(lambda _: signals.put_nowait(signal.SIGINT))
     say(" ".join(["listening on", *server.urls.values()]))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # held back since `main`
+    hold_reloads(False)  # held since `main`
     if await signals.get() == signal.SIGTERM:
         waits = [asyncio.create_task(wait) for wait in (server.drain(drain), signals.get())]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -231,9 +237,7 @@ async def _serve(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with suppress(OSError, ValueError):  # each call is a socket, and the usual limit is 1024
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    raise_descriptor_limit()
     asyncio.run(_serve(args))
     if sys.stderr:
         drop_unwritten(sys.stderr)

@@ -16,6 +16,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.ledger.places import DB_VARIABLE
 from laidline_stream.ledger.tables import REVISION, VERSION_TABLE, Row, deliveries, identity
+from laidline_stream.system.files import create_private
 
 WAIT_SECONDS = 10  # for a lock or a connection
 
@@ -97,7 +98,7 @@ class Database:
         if self.path:
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):  # SQLite gives its other files the same mode
-                self.path.touch(0o600, exist_ok=False)
+                create_private(self.path).close()
             return new("sqlite://", creator=partial(_connect_sqlite, self.path))
         if not self._url.startswith(_POSTGRESQL):
             raise LaidlineError(f"--db and {DB_VARIABLE} take sqlite:///PATH or postgresql://...")

@@ -27,6 +27,9 @@ class AllowList:
                 ) from None
         self.allows = functools.lru_cache(maxsize=4096)(self._allows)
 
+    def __reduce__(self) -> tuple[type[AllowList], tuple[list[str]]]:
+        return AllowList, (list(map(str, self._networks)),)
+
     def __bool__(self) -> bool:
         return bool(self._networks)
 

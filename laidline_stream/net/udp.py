@@ -3,18 +3,16 @@
 import asyncio
 import contextlib
 import socket
-import struct
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from laidline_stream.base.addresses import address
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.net.allow import AllowList
+from laidline_stream.system.sockets import share_port
+from laidline_stream.system.waiting import unwatch, watch
 
-_LARGEST_DATAGRAM = 65535
 _RECEIVE_BUFFER_BYTES = 16 << 20  # Linux caps it at net.core.rmem_max
-_SO_MEMINFO, _MEMINFO = 55, struct.Struct("9I")  # Linux; the last field counts drops
 
 
 async def resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...]]:
@@ -67,6 +65,15 @@ def _bound(family: socket.AddressFamily, host: str, port: int, *scope: int) -> s
     return sock
 
 
+def twin(sock: socket.socket) -> socket.socket | None:
+    """Another socket on its port, if the system can share the senders out between them."""
+    if not share_port(sock):
+        return None
+    share_port(other := open_socket(sock.family))
+    other.bind(sock.getsockname())
+    return other
+
+
 async def bind_rtp(host: str, port: int, allow: AllowList) -> list[socket.socket]:
     """The RTP socket and, if the next port is free, one for RTCP (RFC 3550, 11)."""
     sockets = [await bind(host, port, allow)]
@@ -74,26 +81,6 @@ async def bind_rtp(host: str, port: int, allow: AllowList) -> list[socket.socket
     with contextlib.suppress(LaidlineError):
         sockets.append(_bound(sockets[0].family, host, port + 1, *scope))
     return sockets
-
-
-def receive(sock: socket.socket, most: int) -> list[tuple[bytes, Any]]:
-    """The datagrams that are waiting, up to `most`, each with its sender."""
-    received = []
-    read = sock.recvfrom
-    # Besides "nothing more", a connected socket reports that the far end is not listening yet.
-    with contextlib.suppress(OSError):
-        for _ in range(most):
-            received.append(read(_LARGEST_DATAGRAM))
-    return received
-
-
-def kernel_drops(sock: socket.socket) -> int:
-    """Datagrams discarded so far for want of buffer; 0 where the system does not say."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError, struct.error):
-            info = sock.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size)
-            return int(_MEMINFO.unpack(info)[-1])
-    return 0
 
 
 class BatchedReads:
@@ -106,7 +93,7 @@ class BatchedReads:
     _BURST_BYTES_PER_SECOND = 400e6  # of buffer, filled by a local sender that does not pace itself
     _LONGEST_NAP = 0.025
     _BURST = 512  # datagrams in one drain; more are likely right behind them
-    _TRICKLE, _STEADY_POLLS = 32, 3  # so few datagrams between polls, so many times in a row
+    _TRICKLE, _STEADY_POLLS = 48, 3  # so few datagrams between polls, so many times in a row
 
     def __init__(self, sock: socket.socket, drain: Callable[[], int]) -> None:
         self._loop = asyncio.get_running_loop()
@@ -116,7 +103,11 @@ class BatchedReads:
         self._nap = min(buffer_bytes / self._BURST_BYTES_PER_SECOND, self._LONGEST_NAP)
         self._timer: asyncio.TimerHandle | None = None
         self._read_since_poll = self._steady_polls = 0
-        self._loop.add_reader(sock, self._wake)
+        watch(sock, self._wake)
+
+    @property
+    def is_trickle(self) -> bool:
+        return self._steady_polls >= self._STEADY_POLLS
 
     def poll(self) -> None:
         """For one call's socket, at each tick. While it only trickles, nothing else reads it."""
@@ -126,17 +117,17 @@ class BatchedReads:
             if self._steady_polls == self._STEADY_POLLS:
                 self.stop()
             return
-        if self._steady_polls >= self._STEADY_POLLS:
-            self._loop.add_reader(self._sock, self._wake)
+        if self.is_trickle:
+            watch(self._sock, self._wake)
         self._steady_polls = 0
 
     def stop(self) -> None:
-        self._loop.remove_reader(self._sock)
+        unwatch(self._sock)
         if self._timer:
             self._timer.cancel()
 
     def _wake(self) -> None:
-        self._loop.remove_reader(self._sock)
+        unwatch(self._sock)
         self._look()
 
     def _look(self) -> None:
@@ -148,4 +139,4 @@ class BatchedReads:
             if read:
                 self._timer = self._loop.call_later(self._nap * (read < self._BURST), self._look)
             else:
-                self._loop.add_reader(self._sock, self._wake)
+                watch(self._sock, self._wake)

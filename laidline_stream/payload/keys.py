@@ -13,6 +13,7 @@ from typing import Self
 
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.payload import ID_BITS, MAX_ID, MAX_ISSUER, SEALED_BITS, TAG_BITS
+from laidline_stream.system.files import create_private
 
 FORMAT, VERSION = "laidline-stream-key", 1
 SECRET_BYTES = 32
@@ -91,14 +92,14 @@ class Key:
             **({"name": self.name} if self.name else {}),
         }
         try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            file = create_private(Path(path))
         except FileExistsError:
             raise LaidlineError(f"{path}: already exists, and a key is never overwritten") from None
         try:
-            with os.fdopen(descriptor, "w") as file:
-                file.write(json.dumps(fields, indent=2) + "\n")
+            with file:
+                file.write(json.dumps(fields, indent=2).encode() + b"\n")
                 file.flush()
-                os.fsync(descriptor)
+                os.fsync(file.fileno())
         except OSError:
             Path(path).unlink()
             raise

@@ -1,10 +1,8 @@
 """The keys that sign reports and answers, in one private file that servers may share."""
 
-import fcntl
 import hashlib
 import json
 import os
-import tempfile
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +18,7 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.base.events import iso_time
 from laidline_stream.proof.documents import ALGORITHM, VERSION, Fields, versioned
 from laidline_stream.proof.watched import Watched
+from laidline_stream.system.files import locked, replace_private
 
 FORMAT = "laidline-stream-signing-keys"
 
@@ -103,25 +102,12 @@ class SigningKeys:
         path = self.path.resolve()
         try:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with path.with_name(f".{path.name}.lock").open("a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with locked(path.with_name(f".{path.name}.lock")):
                 yield
         except OSError as error:
             raise LaidlineError(f"{self.path}: cannot write it ({error.strerror})") from None
 
     def _write(self, keys: list[SigningKey]) -> None:
-        """Whole or not at all, for its owner alone."""
         listed = [{"kid": key.kid, "made": key.made, "secret": key.secret} for key in keys]
-        path = self.path.resolve()
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete_on_close=False) as file:
-            json.dump({"format": FORMAT, "version": VERSION, "keys": listed}, file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())
-            if path.exists():  # root may rotate a service's key
-                os.fchown(file.fileno(), path.stat().st_uid, -1)
-            Path(file.name).replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        text = json.dumps({"format": FORMAT, "version": VERSION, "keys": listed}, indent=2)
+        replace_private(self.path.resolve(), text.encode())

@@ -24,6 +24,8 @@ from laidline_stream.reading.verdict import Findings
 OWN_BACKLOG_SECONDS = 10
 SHARED_BACKLOG_SECONDS = 1800
 ROUND_SECONDS = 2  # of each stream in one round, so that a burst does not hold up live calls
+MOST_KEPT_BACK_SECONDS = 0.42
+_JITTER_SECONDS = 0.02  # more audio than is due may have come
 _MOST_PASSED_OVER = 6  # so that audio is scored even if no more comes
 
 _NOTHING = Findings()
@@ -115,6 +117,11 @@ class Inlet:
     def close(self) -> None:
         """End the stream. Its summary follows the audio still queued; later audio is ignored."""
         self.closed = True
+
+    def can_do_without(self, seconds: float) -> bool:
+        """Whether a source may keep so much audio back for now, as it could bring no event."""
+        wanted = min(self.wanted_seconds, MOST_KEPT_BACK_SECONDS) - _JITTER_SECONDS
+        return self.pending_seconds + seconds < wanted and not self.closed
 
     # The scoring side.
 

@@ -22,6 +22,8 @@ from laidline_stream.relay.calls import Calls
 from laidline_stream.relay.marking import RelayCounts, RtpMarker
 from laidline_stream.rtp import RtpOptions
 from laidline_stream.rtp.stream import EVICTABLE_SECONDS
+from laidline_stream.system import datagrams
+from laidline_stream.system.waiting import unwatch, watch
 
 Address = tuple[Any, ...]
 
@@ -45,7 +47,7 @@ class _Forwarder:
         self._outward = outward
         self._reply = reply
         self._timer: asyncio.TimerHandle | None = None
-        self._loop.add_reader(outward, self._read_replies)
+        watch(outward, self._read_replies)
 
     def feed(self, datagram: bytes) -> None:
         self.heard_at = self._loop.time()
@@ -57,7 +59,7 @@ class _Forwarder:
         self._marker.close()
         if self._timer:
             self._timer.cancel()
-        self._loop.remove_reader(self._outward)
+        unwatch(self._outward)
         self._outward.close()
 
     def _send_due(self, now: float) -> None:
@@ -71,7 +73,7 @@ class _Forwarder:
         self._send_due(self._loop.time())
 
     def _read_replies(self) -> None:
-        for datagram, _ in udp.receive(self._outward, _MOST_READS):
+        for datagram, _ in datagrams.receive(self._outward, _MOST_READS):
             self.heard_at = self._loop.time()
             self._send(self._reply, datagram)
 
@@ -155,7 +157,7 @@ class RtpRelay:
         await self.bind()
         loop = asyncio.get_running_loop()
         for offset, sock in enumerate(self._sockets):
-            loop.add_reader(sock, self._read, offset)
+            watch(sock, self._read, offset)
         try:
             while True:
                 await asyncio.sleep(IDLE_SECONDS / 10)
@@ -163,7 +165,7 @@ class RtpRelay:
         finally:
             self._close_legs(math.inf)
             for sock in self._sockets:
-                loop.remove_reader(sock)
+                unwatch(sock)
             self._close_ports()
             await self._calls.kept()
 
@@ -177,7 +179,7 @@ class RtpRelay:
             )
 
     def _read(self, offset: int) -> None:
-        for datagram, sender in udp.receive(self._sockets[offset], _MOST_READS):
+        for datagram, sender in datagrams.receive(self._sockets[offset], _MOST_READS):
             if leg := self._legs[offset].get(sender) or self._open_leg(offset, sender):
                 leg.feed(datagram)
             else:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from laidline_stream.reading.inlet import OpenStream
 from laidline_stream.rtp import packet as wire
@@ -21,8 +22,8 @@ from laidline_stream.rtp.stream import RtpStream
 MAX_STREAMS = 2000
 IDLE_SECONDS = 30.0  # for live sources
 MAX_BACKLOG_BYTES = 128 << 20
+AT_ONCE_SECONDS = 0.5  # after a longer silence, the next packet may be another caller's
 
-_AT_ONCE_SECONDS = 0.5  # after a longer silence, the next packet may be another caller's
 _FORGET_SECONDS = 10.0
 _BYE_SECONDS = 0.5  # RTCP takes its own path, and may overtake the last packets
 _OVERFLOW_SECONDS = 1.0
@@ -31,6 +32,13 @@ _FREEING_SECONDS = 0.2  # a displaced stream keeps the server's place until its 
 _SHORT_SHARE = 0.01  # of the places, which short streams may borrow for a round
 
 _unpack = wire.HEADER.unpack_from
+
+
+class Rtcp(NamedTuple):
+    """When each sender was heard, by its host and SSRC."""
+
+    reports: dict[Key, float]
+    byes: dict[Key, float]
 
 
 def _said_bye(sender: RtpStream | Candidate) -> bool:
@@ -60,6 +68,7 @@ class RtpDemux:
         self.counts = RtpCounts()
         self.terms = (options or RtpOptions()).terms()  # of streams that `identify` does not name
         self.opened = 0  # streams so far
+        self.is_refusing = False  # some stream has found no place
         self._open_stream = open_stream
         self._call_id = call_id
         self._identify = identify or self._by_sender
@@ -71,8 +80,7 @@ class RtpDemux:
         self._candidates = Candidates(self.counts, max_streams)
         self._yielding: list[RtpStream] = []  # those that may be displaced, the weakest last
         self._ended: list[RtpStream] = []  # with a backlog still to deliver
-        self._reports: dict[Key, float] = {}  # RTCP since the last `deliver`, by host and SSRC
-        self._byes: dict[Key, float] = {}
+        self.rtcp = Rtcp({}, {})  # since the last `deliver`
         self._overflowed_at = self._yielding_at = -math.inf
         self._clock_set = 0  # the last datagram before that happened
 
@@ -82,6 +90,17 @@ class RtpDemux:
 
     def find(self, flow: Flow, ssrc: int) -> RtpStream | None:
         return self._streams.get((flow, ssrc))
+
+    def going_on(self, flow: Flow, ssrc: int, arrival: float) -> RtpStream | None:
+        """The stream that a packet which arrives then surely belongs to."""
+        stream = self._streams.get((flow, ssrc))
+        return stream if stream and self._is_at_once(stream, arrival) else None
+
+    def can_wait(self, now: float) -> bool:
+        """Whether the packets that are due by `now` need not even be read yet."""
+        if not self._streams or self._ended or self._candidates.waiting or self._candidates.short:
+            return False
+        return all(stream.can_wait(now) for stream in self._streams.values())
 
     def feed(self, datagram: bytes, arrival: float, flow: Flow = ()) -> None:
         counts = self.counts
@@ -105,7 +124,8 @@ class RtpDemux:
         """Hand audio to the inlets and end finished streams. True if a backlog remains."""
         self._apply_rtcp()
         self._review_candidates(now)
-        for stream in list(self._streams.values()):
+        due = [stream for stream in self._streams.values() if not stream.can_wait(now)]
+        for stream in due:
             stream.release(now)
             if stream.inlet.closed:  # by a fault, or from outside
                 self.end(stream)
@@ -120,7 +140,7 @@ class RtpDemux:
                 self.end(stream)
         self._open_short()
         behind = []
-        for stream in self.streams:
+        for stream in dict.fromkeys(self._ended + due):
             if stream.jitter.ready:
                 stream.deliver()
                 if stream.jitter.ready:
@@ -186,7 +206,7 @@ class RtpDemux:
         return Identity(sender_name(flow, ssrc), self._call_id, self.terms)
 
     def _is_at_once(self, stream: RtpStream, arrival: float) -> bool:
-        soon = abs(arrival - stream.heard_at) < _AT_ONCE_SECONDS
+        soon = abs(arrival - stream.heard_at) < AT_ONCE_SECONDS
         return soon and stream.last_datagram > self._clock_set
 
     def _is_over(self, stream: RtpStream, now: float) -> bool:
@@ -198,9 +218,9 @@ class RtpDemux:
         if wire.is_control(datagram):
             self.counts.control += 1
             if wire.is_rtcp(datagram):  # it comes from its stream's host, on any port
-                self._reports[flow[:1], wire.rtcp_sender(datagram)] = arrival
+                self.rtcp.reports[flow[:1], wire.rtcp_sender(datagram)] = arrival
                 for ssrc in () if self._one_party else wire.rtcp_leavers(datagram):
-                    self._byes[flow[:1], ssrc] = arrival
+                    self.rtcp.byes[flow[:1], ssrc] = arrival
             return
         try:
             heard = Heard(self._parse(datagram, flow), arrival, self.counts.datagrams, datagram)
@@ -233,14 +253,14 @@ class RtpDemux:
 
     def _apply_rtcp(self) -> None:
         """Reports keep a stream alive through a hold. One pass serves all that have come."""
-        if self._reports:
+        if self.rtcp.reports:
             for (flow, ssrc), stream in self._streams.items():
-                stream.reported_at = self._reports.get((flow[:1], ssrc), stream.reported_at)
-        if self._byes:
+                stream.reported_at = self.rtcp.reports.get((flow[:1], ssrc), stream.reported_at)
+        if self.rtcp.byes:
             for known in (self._streams, self._candidates.waiting):
                 for (flow, ssrc), leaver in known.items():
-                    leaver.bye_at = self._byes.get((flow[:1], ssrc), leaver.bye_at)
-        self._reports, self._byes = {}, {}
+                    leaver.bye_at = self.rtcp.byes.get((flow[:1], ssrc), leaver.bye_at)
+        self.rtcp = Rtcp({}, {})
 
     def _review_candidates(self, now: float) -> None:
         patience = min(self._idle_seconds, _FORGET_SECONDS)
@@ -293,7 +313,7 @@ class RtpDemux:
                 return stream
             if self._displace(now, established=False):
                 wait = _FREEING_SECONDS
-        candidate.retry_at = now + wait
+        candidate.retry_at, self.is_refusing = now + wait, True
         return None
 
     def _displace(self, now: float, *, established: bool) -> bool:

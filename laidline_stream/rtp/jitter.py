@@ -69,7 +69,7 @@ class JitterBuffer[T]:
         self._last_end = self._last_error = self._repeats = 0  # the evidence for `misfit`
         self._repeating_since = 0.0
         self._true_rates: dict[int, int] = {}  # at which the timestamps step, by the declared rate
-        self._steady = False  # nothing is held, missing or in doubt
+        self.is_steady = False  # nothing is held, missing or in doubt
 
     def push(
         self,
@@ -81,22 +81,35 @@ class JitterBuffer[T]:
         clock_rate: int,
     ) -> None:
         """`item` lasts `ticks`. With no item, the packet (DTMF, say) only fills its number."""
-        if (
-            sequence == self._next
-            and timestamp == self._due
-            and self._steady
-            and clock_rate == self._clock_rate
-            and item is not None
-        ):
-            self._next = sequence + 1 & 0xFFFF
-            self._due = self._last_end = timestamp + ticks & 0xFFFFFFFF
-            self._progress_at = self._audio_at = arrival
-            if ticks > self._longest:
-                self._longest = ticks
-            self.ready.append(item)
-        else:
+        if item is None or not self.push_run(sequence, timestamp, arrival, item, ticks, clock_rate):
             self._admit(_Packet(sequence, timestamp, arrival, item, ticks, clock_rate))
             self.release(arrival)
+
+    def push_run(
+        self,
+        sequence: int,
+        timestamp: int,
+        arrival: float,
+        item: T,
+        ticks: int,
+        clock_rate: int,
+        packets: int = 1,
+    ) -> bool:
+        """Take like packets as one item, but only if they are just what was due."""
+        if not (
+            sequence == self._next
+            and timestamp == self._due
+            and self.is_steady
+            and clock_rate == self._clock_rate
+        ):
+            return False
+        self._next = sequence + packets & 0xFFFF
+        self._due = self._last_end = timestamp + ticks & 0xFFFFFFFF
+        self._progress_at = self._audio_at = arrival
+        if ticks > self._longest * packets:
+            self._longest = ticks // packets
+        self.ready.append(item)
+        return True
 
     def resumes(self, sequence: int, timestamp: int, arrival: float) -> bool:
         """Whether a packet after a silence belongs with those before, by either of its numbers."""
@@ -121,7 +134,7 @@ class JitterBuffer[T]:
             if now - since <= self._wait and len(self._held) <= _MOST_HELD:
                 break
             self._skip_hole()
-        self._steady = not (self._held or self._far or self._missing or self._last_error)
+        self.is_steady = not (self._held or self._far or self._missing or self._last_error)
 
     def flush(self) -> None:
         """The sender has ended: release everything. What is pushed next starts a new numbering."""

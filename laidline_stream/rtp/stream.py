@@ -39,6 +39,8 @@ _CLAIM_SECONDS = 0.1  # that each packet earns until then, beyond its own length
 _BAD_RUN = 10  # unreadable packets in a row make a stream undecodable
 _KEPT_BAD_BYTES = 2048  # of each, to guess its format by
 _PACKET_OVERHEAD_BYTES = 150
+_JOINABLE, _JOINABLE_RATE = ("PCMU", "PCMA", "G722"), 8000
+_LONGEST_RUN_BYTES = 8000  # a burst is kept in packets, so that part of it can be shed
 _PACE_SECONDS = 2.0
 _LINEAR_RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000)
 
@@ -70,6 +72,7 @@ class RtpStream:
         self._good = self._bad = 0
         self._seconds = 0.0  # delivered
         self._largest = 0  # payload
+        self._run_seconds = math.inf  # since the last delivery; infinite if other packets came too
         self._bad_run: list[bytes] = []
         self._good_before_run = 0
         self._bad_cause: str | None = None
@@ -119,6 +122,7 @@ class RtpStream:
     def push(
         self, payload_type: int, sequence: int, timestamp: int, payload: bytes, arrival: float
     ) -> None:
+        self._run_seconds = math.inf
         try:
             codec = self._codecs.get(payload_type)
             if codec is None or not payload:
@@ -139,6 +143,33 @@ class RtpStream:
             )
         except Exception as error:
             self._fail(error)
+
+    def push_run(
+        self,
+        payload_type: int,
+        sequence: int,
+        timestamp: int,
+        payloads: bytes,
+        packets: int,
+        arrival: float,
+    ) -> bool:
+        """Take packets of one byte a tick, joined. If this returns False, push each by itself."""
+        codec, ticks = self._codecs.get(payload_type), len(payloads)
+        if self.srtp or not codec or codec.format.encoding not in _JOINABLE:
+            return False
+        coded, rate = (codec, payloads, ticks), codec.clock_rate
+        if rate != _JOINABLE_RATE or codec.format.channels != 1 or ticks > _LONGEST_RUN_BYTES:
+            return False
+        if not self.jitter.push_run(sequence, timestamp, arrival, coded, ticks, rate, packets):
+            return False
+        self._good += packets
+        self._largest = max(self._largest, ticks)
+        self._run_seconds += ticks / rate
+        return True
+
+    def can_wait(self, now: float) -> bool:
+        """Whether it has had only runs, and those with what is due by `now` can bring no event."""
+        return self.inlet.can_do_without(self._run_seconds + now - self.heard_at)
 
     def _push_unusual(self, packet: wire.RtpPacket, arrival: float) -> None:
         if self._undecided and self._undecided[0] == packet:  # as a mirror shows it again
@@ -220,6 +251,8 @@ class RtpStream:
             self._fail(error)
         if self.inlet.closed:
             self.jitter.ready.clear()
+        if self.jitter.is_steady and not (self.jitter.ready or self._undecided):
+            self._run_seconds = 0.0
 
     def _fail(self, error: Exception) -> None:
         self.failed = True

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import os
-import resource
 import socket
 import ssl
 from collections.abc import Callable, Iterator
@@ -13,6 +12,8 @@ from laidline_stream.base.addresses import address
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.server.refusals import Refusals
 from laidline_stream.server.settings import Address
+from laidline_stream.system.process import descriptor_limit
+from laidline_stream.system.waiting import unwatch, watch
 
 NO_DESCRIPTOR = (errno.EMFILE, errno.ENFILE)
 SHORTAGE = ("descriptors", "too few file descriptors are left; raise the limit (ulimit -n)")
@@ -26,14 +27,9 @@ _PAUSE_SECONDS = 0.1
 _Factory = Callable[[], asyncio.BaseProtocol]
 
 
-def _limit() -> int:
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return 1 << 30 if limit == resource.RLIM_INFINITY else limit
-
-
 def _reaches_reserve(descriptor: int, share: float) -> bool:
     """A new descriptor takes the lowest free number, so all those under it are in use."""
-    limit = _limit()
+    limit = descriptor_limit()
     return descriptor >= limit - share * min(_RESERVE, limit // 4)
 
 
@@ -79,7 +75,7 @@ class Connections:
 
     def close(self) -> None:
         while self._listeners:
-            asyncio.get_running_loop().remove_reader(listener := self._listeners.pop())
+            unwatch(listener := self._listeners.pop())
             listener.close()
         for sock in self._idle.values():
             with suppress(OSError):
@@ -89,12 +85,12 @@ class Connections:
         self, listener: socket.socket, factory: _Factory, tls: ssl.SSLContext | None
     ) -> None:
         if listener in self._listeners:
-            asyncio.get_running_loop().add_reader(listener, self._accept, listener, factory, tls)
+            watch(listener, self._accept, listener, factory, tls)
 
     def _accept(
         self, listener: socket.socket, factory: _Factory, tls: ssl.SSLContext | None
     ) -> None:
-        loop, most_idle = asyncio.get_running_loop(), min(_MOST_IDLE, _limit() // 4)
+        loop, most_idle = asyncio.get_running_loop(), min(_MOST_IDLE, descriptor_limit() // 4)
         for _ in range(_ACCEPTS_A_TURN):
             try:
                 sock = listener.accept()[0]
@@ -104,7 +100,7 @@ class Connections:
                 if error.errno in NO_DESCRIPTOR:
                     self._refusal(*SHORTAGE)
                     self._drop_oldest()
-                loop.remove_reader(listener)
+                unwatch(listener)
                 loop.call_later(_PAUSE_SECONDS, self._watch, listener, factory, tls)
                 return
             short = _reaches_reserve(sock.fileno(), 0.5)

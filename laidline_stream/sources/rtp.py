@@ -1,24 +1,32 @@
 """Many RTP streams on one UDP port."""
 
 import asyncio
+import copy
 import functools
 import logging
+import math
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
 from laidline_stream.rtp import RtpCounts, RtpDemux, RtpOptions
-from laidline_stream.rtp.demux import IDLE_SECONDS, MAX_STREAMS
+from laidline_stream.rtp.candidates import Flow
+from laidline_stream.rtp.demux import IDLE_SECONDS, MAX_STREAMS, Rtcp
+from laidline_stream.rtp.runs import feed_batch
 from laidline_stream.rtp.stream import PENDING_SECONDS
+from laidline_stream.system import datagrams
+from laidline_stream.system.sockets import kernel_drops
 
 if TYPE_CHECKING:
     from laidline_stream.live.pipeline import Intake
 
 _MOST_READS = 4096  # in one turn of the event loop, so that a flood leaves time for the rest
+_MOST_UNSORTED_BYTES = 2 << 20
+_READS_AN_IDLE = 20  # at least, so that a short idle limit still sees the audio flow
 _CLOSING_TURNS = 16
 
 log = logging.getLogger(__name__)
@@ -58,6 +66,7 @@ class RtpSource:
                 f"the stream and idle limits must be over 0, got {max_streams} and {idle_seconds}"
             )
         self.counts = RtpCounts()
+        self.on_rtcp: Callable[[Rtcp], object] | None = None
         self._address = (host, port)
         self._options = options or RtpOptions()
         self._allow = AllowList(allow)
@@ -68,7 +77,11 @@ class RtpSource:
         self._sockets: list[socket.socket] = []
         self._stopped = asyncio.Event()
         self._demux: RtpDemux | None = None
-        self._strangers = 0
+        self._readers: list[datagrams.BatchReader] = []
+        self._unsorted: list[datagrams.Batch] = []
+        self._unsorted_bytes = 0
+        self._read_at = -math.inf
+        self._told_stranger = False
         self._told_full = False
 
     async def bind(self) -> tuple[str, int]:
@@ -82,15 +95,29 @@ class RtpSource:
         """Take a re-INVITE's payload types and keys. The last ones still serve late packets."""
         earlier, self._options = self._options, options
         if self._demux and self._sockets:
-            self._drain(self._sockets[0], self._demux)
+            self._feed_all(self._demux)
             self._demux.terms = options.terms_after(earlier)
             self._demux.renegotiate()
 
     def hand_over(self) -> None:
         """Someone else speaks from here on: end the streams, so that later packets start anew."""
         if self._demux and self._sockets:
-            self._drain(self._sockets[0], self._demux)
+            self._feed_all(self._demux)
             self._demux.close()
+
+    def twin(self) -> RtpSource | None:
+        """Before `run`: a source that gets a share of this port's senders, if the system can."""
+        if not (sock := udp.twin(self._sockets[0])):
+            return None
+        other = copy.copy(self)
+        other._sockets, other._unsorted, other._stopped = [sock], [], asyncio.Event()
+        return other
+
+    def hear(self, rtcp: Rtcp) -> None:
+        """What a twin's `on_rtcp` was given: a stream's RTCP may reach any of them."""
+        if self._demux:
+            self._demux.rtcp.reports.update(rtcp.reports)
+            self._demux.rtcp.byes.update(rtcp.byes)
 
     def stop(self) -> None:
         """Make `run` read what has arrived, end every stream and return."""
@@ -112,9 +139,11 @@ class RtpSource:
         )
         demux.terms = self._options.terms(port)
         self.counts = demux.counts
+        self._readers = list(map(datagrams.BatchReader, self._sockets))
+        self._flow_of = functools.lru_cache(2 * self._max_streams)(self._flow)
         reads = [
-            udp.BatchedReads(sock, functools.partial(self._drain, sock, demux))
-            for sock in self._sockets
+            udp.BatchedReads(sock, functools.partial(self._drain, reader, demux))
+            for sock, reader in zip(self._sockets, self._readers, strict=True)
         ]
         stop_ticks = pipeline.on_tick(functools.partial(self._tick, demux, reads[0]))
         try:
@@ -125,37 +154,61 @@ class RtpSource:
                 read.stop()
             await self._finish(demux, pipeline)
 
-    def _drain(self, sock: socket.socket, demux: RtpDemux) -> int:
-        received, now = udp.receive(sock, _MOST_READS), time.monotonic()
-        feed, allows = demux.feed, self._allow.allows
-        for datagram, sender in received:
-            if allows(sender[0]):
-                feed(datagram, now, () if self._one_party else sender)
-            else:
-                self._refuse(sender[0])
-        return len(received)
+    def _drain(self, reader: datagrams.BatchReader, demux: RtpDemux) -> int:
+        """Sorting waits for the next tick: the more datagrams, the longer their runs."""
+        self._unsorted += (batches := reader.read(_MOST_READS))
+        self._unsorted_bytes += sum([data.nbytes + rows.nbytes for data, rows in batches])
+        if self._unsorted_bytes > _MOST_UNSORTED_BYTES:
+            self._sort(demux)
+        return sum([len(batch.rows) for batch in batches])
 
-    def _refuse(self, host: str) -> None:
-        if not self._strangers:
-            log.warning("ignoring RTP from %s, and any other sender not named by --allow", host)
-        self._strangers += 1
-        self.counts.datagrams += 1
-        self.counts.refused += 1
+    def _sort(self, demux: RtpDemux) -> None:
+        if batches := self._unsorted:
+            self._unsorted, self._unsorted_bytes = [], 0
+            feed_batch(demux, datagrams.joined(batches), self._flow_of)
+
+    def _feed_all(self, demux: RtpDemux) -> int:
+        count = self._drain(self._readers[0], demux)
+        self._sort(demux)
+        return count
+
+    def _flow(self, *columns: int) -> Flow | None:
+        sender = datagrams.sender_of(*columns)
+        if self._allow.allows(sender[0]):
+            return () if self._one_party else sender
+        if not self._told_stranger:
+            log.warning(
+                "ignoring RTP from %s, and any other sender not named by --allow", sender[0]
+            )
+            self._told_stranger = True
+        return None
 
     def _tick(self, demux: RtpDemux, reads: udp.BatchedReads) -> None:
         # Read first: a hole must not be given up while its packet sits in the socket.
-        self._note_overflow(demux)
         if self._call_id is None and not self._one_party:  # a new sender may burst at any time
-            self._drain(self._sockets[0], demux)
+            self._drain(self._readers[0], demux)
+        elif self._can_rest(demux, reads):
+            return
         else:
             reads.poll()
-        demux.deliver(time.monotonic())
-        if self.counts.refused > self._strangers and not self._told_full:
+        self._note_overflow(demux)
+        self._sort(demux)
+        self._read_at = time.monotonic()
+        if self.on_rtcp and demux.rtcp.reports:
+            self.on_rtcp(demux.rtcp)
+        demux.deliver(self._read_at)
+        if demux.is_refusing and not self._told_full:
             log.warning("refusing new RTP streams: the limit is %d at once", self._max_streams)
             self._told_full = True
 
+    def _can_rest(self, demux: RtpDemux, reads: udp.BatchedReads) -> bool:
+        """One call's packets may wait in its socket, if the system notes when they came."""
+        now = time.monotonic()
+        lately = now - self._read_at < self._idle_seconds / _READS_AN_IDLE
+        return datagrams.IS_BATCHED and reads.is_trickle and lately and demux.can_wait(now)
+
     def _note_overflow(self, demux: RtpDemux) -> None:
-        if dropped := udp.kernel_drops(self._sockets[0]) - self.counts.overflowed:
+        if dropped := kernel_drops(self._sockets[0]) - self.counts.overflowed:
             if not self.counts.overflowed:
                 log.warning("the UDP receive buffer overflowed; raise sysctl net.core.rmem_max")
             demux.overflowed(dropped, time.monotonic())
@@ -163,7 +216,7 @@ class RtpSource:
     async def _finish(self, demux: RtpDemux, pipeline: Intake) -> None:
         for _ in range(_CLOSING_TURNS):
             self._note_overflow(demux)
-            if self._drain(self._sockets[0], demux) < _MOST_READS:
+            if self._feed_all(demux) < _MOST_READS:
                 break
         self.close()
         await end_streams(demux, pipeline)

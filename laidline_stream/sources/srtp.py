@@ -16,6 +16,7 @@ from aiortc import RTCDtlsTransport
 
 from laidline_stream.net import udp
 from laidline_stream.rtp.packet import is_control
+from laidline_stream.system import datagrams
 
 _MOST_READS = 512
 
@@ -55,7 +56,7 @@ class DirectReads:
             self.poll()
 
     def _drain(self, sock: socket.socket, protocol: Any) -> int:
-        received, now = udp.receive(sock, _MOST_READS), time.monotonic()
+        received, now = datagrams.receive(sock, _MOST_READS), time.monotonic()
         for datagram, sender in received:
             if datagram[8:12] in self._ssrcs and not is_control(datagram):
                 try:

@@ -1,12 +1,12 @@
 """Raw audio, or a WAV stream, on standard input."""
 
-import asyncio
 import os
 import struct
 from typing import TYPE_CHECKING
 
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.sources.wire import WireDecoder, WireFormat, open_channels
+from laidline_stream.system.waiting import Pipe
 
 if TYPE_CHECKING:
     from laidline_stream.live.pipeline import Intake
@@ -35,7 +35,7 @@ class StdinSource:
             raise LaidlineError(f"the encoding is one of {', '.join(ENCODINGS)}, got {encoding!r}")
         known = sample_rate is not None or not encoding.startswith("s16")
         self._wire = WireFormat.named(encoding, sample_rate, channels) if known else None
-        self._fd = fd
+        self._fd, self._pipe = fd, Pipe(fd)
         self._unread = b""
 
     async def run(self, pipeline: Intake) -> None:
@@ -44,7 +44,7 @@ class StdinSource:
         decoder = WireDecoder(wire, inlets)
         try:
             decoder.write([self._unread])
-            while data := await self._read():
+            while data := await self._pipe.read(_READ_BYTES):
                 decoder.write([data])
                 await pipeline.room(inlets[0])
         finally:
@@ -58,22 +58,8 @@ class StdinSource:
         await self._peek(size)
         return self._unread
 
-    async def _read(self) -> bytes:
-        loop = asyncio.get_running_loop()
-        readable = asyncio.Event()
-        try:
-            loop.add_reader(self._fd, readable.set)
-        except PermissionError:  # a regular file, which cannot be polled and never blocks
-            await asyncio.sleep(0)
-        else:
-            try:
-                await readable.wait()
-            finally:
-                loop.remove_reader(self._fd)
-        return os.read(self._fd, _READ_BYTES)
-
     async def _peek(self, size: int) -> bytes:
-        while len(self._unread) < size and (data := await self._read()):
+        while len(self._unread) < size and (data := await self._pipe.read(_READ_BYTES)):
             self._unread += data
         return self._unread[:size]
 

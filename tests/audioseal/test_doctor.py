@@ -8,7 +8,7 @@ from laidline_stream.cli.main import main
 
 WITHOUT_EXTRAS = """
 import sys
-extras = "torch webrtcvad huggingface_hub scipy soxr opuslib sounddevice prometheus_client"
+extras = "torch webrtcvad huggingface_hub scipy soxr sounddevice prometheus_client"
 for name in extras.split():
     sys.modules[name] = None
 from laidline_stream.cli.main import main

@@ -194,7 +194,7 @@ def test_the_demo_shows_a_genuine_call_a_copy_and_a_takeover():
 
 def test_the_base_commands_import_no_extra(cli):
     write_wav("in.wav", speech(16000, 3))
-    extras = {"torch", "soxr", "aiohttp", "laidline_sims", "onnx", "opuslib"}
+    extras = {"torch", "soxr", "aiohttp", "laidline_sims", "onnx"}
     program = (
         "import sys; from laidline_stream.cli.main import main;"
         "main('mark in.wav out.wav --key bot.key --id 1'.split());"

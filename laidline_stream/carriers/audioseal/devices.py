@@ -1,11 +1,11 @@
 """Which engine runs the networks on this machine."""
 
 import ctypes
-import sys
 from importlib.util import find_spec
 
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers.audioseal.engine import Engine
+from laidline_stream.system.process import CUDA_DRIVER
 
 
 def open_engine(device: str) -> Engine:
@@ -27,7 +27,7 @@ def open_engine(device: str) -> Engine:
 def cuda_obstacle() -> str | None:
     """Why CUDA cannot be used, or None. Without a driver, it spares the import of torch."""
     try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        ctypes.CDLL(CUDA_DRIVER)
     except OSError:
         return "no NVIDIA driver is installed"
     if find_spec("torch") is None:

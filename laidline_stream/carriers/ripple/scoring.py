@@ -86,7 +86,5 @@ def block_scores(
         elif block.speech:
             hole += 1
             if hole <= HOLE_BLOCKS:
-                scores[at] -= (
-                    _PRICE + _HOLE * usual_strength**2 + _HOLE * repeats[at]
-                )
+                scores[at] -= _PRICE + _HOLE * usual_strength**2 + _HOLE * repeats[at]
     return scores, last_rows

@@ -1,14 +1,11 @@
 """Takes a file from a request, and works on it off the event loop. It is never kept."""
 
 import asyncio
-import ctypes
 import os
-import sys
-import tempfile
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 from typing import IO
 
 from aiohttp import BodyPartReader, web
@@ -18,32 +15,17 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.server.calls import MAX_ID_CHARS, Call
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.refusals import Refused
+from laidline_stream.system.files import scratch_file
 
 MAX_UPLOADS = 4  # held at once, on each route
 MAX_HOURS = 12  # of one stream; a small file can hold weeks of silence
 
-_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _CHUNK_BYTES = 1 << 18
 _SLOWEST_BYTES_PER_SECOND = 16_000
 
 
 class _Stop(Exception):
     pass
-
-
-@contextmanager
-def _scratch() -> Iterator[tuple[IO[bytes], str]]:
-    """A file and its path. On Linux it is anonymous memory, and reaches no disk."""
-    if sys.platform == "linux":
-        # Through libc, as conda's builds of Python lack os.memfd_create.
-        libc = ctypes.CDLL(None, use_errno=True)
-        if (descriptor := libc.memfd_create(b"upload", _CLOSE_ON_EXEC)) < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        with os.fdopen(descriptor, "wb") as file:
-            yield file, f"/proc/self/fd/{descriptor}"
-    else:
-        with tempfile.NamedTemporaryFile() as named:
-            yield named, named.name
 
 
 class Files:
@@ -93,7 +75,7 @@ class Files:
             if request.transport is None:
                 call.end("the client left")
 
-        with _scratch() as (file, path):
+        with scratch_file(in_memory=True) as (file, path):
             name = await self._receive(request, file)
             file.flush()
             work = self._thread.submit(job, path, name, watch)

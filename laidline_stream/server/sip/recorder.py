@@ -19,6 +19,7 @@ from laidline_stream.server.sip.transactions import Request, Transactions, tag_o
 from laidline_stream.server.sip.transport import Connection, Peer, read_datagrams
 from laidline_stream.sip import SipError, SipMessage
 from laidline_stream.sip.writing import warning, write_response
+from laidline_stream.system.waiting import unwatch, watch
 
 _PORT_TRIES = 8  # for port 0, which must be free for both UDP and TCP
 
@@ -53,7 +54,7 @@ class Recorder:
     def close(self) -> None:
         self._transactions.close()
         if self._socket:
-            asyncio.get_running_loop().remove_reader(self._socket)
+            unwatch(self._socket)
             self._socket.close()
 
     async def _listen_on_both(self, where: Address, tries: int = _PORT_TRIES) -> str:
@@ -67,7 +68,7 @@ class Recorder:
                 raise
             return await self._listen_on_both(where, tries - 1)
         self._socket = sock
-        asyncio.get_running_loop().add_reader(sock, read_datagrams, sock, self._admit, self.receive)
+        watch(sock, read_datagrams, sock, self._admit, self.receive)
         return bound
 
     def _connection(self, kind: str) -> Connection:

@@ -11,6 +11,7 @@ from laidline_stream.net import udp
 from laidline_stream.server.connections import Connections
 from laidline_stream.server.settings import Address
 from laidline_stream.sip import SipError, SipFramer, SipMessage, parse_message
+from laidline_stream.system import datagrams
 
 _READS_A_TURN = 64
 _MOST_UNSENT_BYTES = 1 << 20
@@ -62,7 +63,7 @@ class _Sender:
 
 
 def read_datagrams(sock: socket.socket, admit: Admit, receive: Receive) -> None:
-    for datagram, sender in udp.receive(sock, _READS_A_TURN):
+    for datagram, sender in datagrams.receive(sock, _READS_A_TURN):
         if admit(sender[0]) and datagram.strip(b"\r\n\0 "):  # else it only keeps NAT open
             try:
                 found: SipMessage | SipError = parse_message(datagram)
