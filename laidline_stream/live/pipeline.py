@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Protocol, Self, Unpack
 
 from laidline_stream.base.events import Event
+from laidline_stream.live.naps import Naps
 from laidline_stream.live.scoring import Scoring, ScoringThread
 from laidline_stream.payload.keys import Key
 from laidline_stream.reading.inlet import OWN_BACKLOG_SECONDS, Inlet
@@ -56,6 +57,7 @@ class Pipeline:
         self._hurry = asyncio.Event()
         self._closing = False
         self._scoring = scoring or ScoringThread()
+        self.naps = Naps(self)
 
     async def __aenter__(self) -> Self:
         self.streams = await asyncio.to_thread(self._load)

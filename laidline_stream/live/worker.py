@@ -1,62 +1,69 @@
-"""A worker process: it scores the rounds that the server sends, and listens on no socket.
+"""A worker process. It scores the server's rounds, and runs jobs on sockets that it is handed."""
 
-Messages are pickles, on a socket pair that only the two processes hold.
-"""
-
-import pickle
+import asyncio
+import importlib
+import os
 import signal
 import socket
-import struct
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
 
-from laidline_stream.payload.keys import Key
-from laidline_stream.reading.scorer import Outcome, Portion
-from laidline_stream.reading.warmup import warm_reading
-from laidline_stream.streams import StreamSet
-
-LENGTH = struct.Struct("Q")
-
-
-class Request(NamedTuple):
-    keys: list[Key] | None  # if they have changed
-    portions: list[Portion]
-
-
-class Reply(NamedTuple):
-    """A request gets one for each batch of its portions."""
-
-    outcomes: list[Outcome]
-    cpu_seconds: float
-
-
-def framed(message: object) -> bytes:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return LENGTH.pack(len(data)) + data
+from laidline_stream.live.hosting import Host
+from laidline_stream.live.jobs import route_fault
+from laidline_stream.live.link import Keys, Link, Reply, Round
+from laidline_stream.live.pipeline import Pipeline
+from laidline_stream.reading.scorer import Scorer
+from laidline_stream.system.process import RELOAD_SIGNALS
 
 
 def main() -> None:
     # A terminal or a service manager signals every process, and draining still needs us.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, *RELOAD_SIGNALS):
         signal.signal(number, signal.SIG_IGN)
-    link = socket.socket(fileno=sys.stdin.fileno())
-    incoming = link.makefile("rb")
+    with suppress(EOFError, ConnectionError):  # the server has gone
+        asyncio.new_event_loop().run_until_complete(_serve())
+    os._exit(0)  # with it, the jobs have no one to report to
 
-    def receive() -> Any:
-        incoming.read(LENGTH.size)
-        return pickle.load(incoming)
 
-    with suppress(EOFError, pickle.UnpicklingError, ConnectionError):  # the server has gone
-        scorer = StreamSet(**receive()).scorer
-        warm_reading(scorer.settings.carriers)
-        link.sendall(framed("ready"))
-        spent = time.process_time()
-        while True:
-            keys, portions = receive()
-            if keys is not None:
-                scorer.settings.keyring.replace(keys)
-            for outcomes in scorer.score(portions):
-                before, spent = spent, time.process_time()
-                link.sendall(framed(Reply(outcomes, spent - before)))
+async def _serve() -> None:
+    asyncio.get_running_loop().set_exception_handler(route_fault)
+    messages, carrier = socket.socket(fileno=0), socket.socket(fileno=int(sys.argv[1]))
+    link = Link(*await asyncio.open_connection(sock=messages), carrier)
+    options, modules = await link.receive()
+    for module in modules:  # now, rather than while calls wait
+        importlib.import_module(module)
+
+    def cpu_seconds() -> float:
+        return time.process_time() - ready_at
+
+    host = Host(link, cpu_seconds)
+    host.pipeline = await Pipeline(scoring=host, **options).__aenter__()  # it ends with the process
+    streams, ready_at = host.pipeline.streams, time.process_time()
+    scorer = Scorer(streams.scorer.settings, streams.scorer.trace)
+    link.send("ready")
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(host.pipeline.wait_closed())  # which it does only by failing
+            while True:
+                match message := await link.receive():
+                    case Keys():
+                        streams.keyring.replace(message.keys)
+                    case Round():
+                        tasks.create_task(_score(scorer, message, link, cpu_seconds))
+                    case _:
+                        host.take(message)
+    except* EOFError, ConnectionError:
+        pass
+
+
+async def _score(
+    scorer: Scorer, round: Round, link: Link, cpu_seconds: Callable[[], float]
+) -> None:
+    batches = scorer.score(round.portions)
+    left = len(round.portions)
+    while left:
+        outcomes = await asyncio.to_thread(batches.__next__)
+        left -= len(outcomes)
+        link.send(Reply(outcomes, cpu_seconds()))

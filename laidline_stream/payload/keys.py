@@ -136,6 +136,7 @@ class Keyring:
     """The keys a reader holds: any number of issuers, and several keys each while rotating."""
 
     def __init__(self, keys: Iterable[Key] = ()) -> None:
+        self.version = 0  # goes up with each `replace`
         self.replace(keys)
 
     @classmethod
@@ -154,6 +155,7 @@ class Keyring:
             flags[issuer] = 1
         self._flags = bytes(flags)
         self._by_issuer = by_issuer  # one assignment, so a scoring thread sees old or new
+        self.version += 1
 
     @property
     def issuers(self) -> list[int]:

@@ -66,6 +66,16 @@ class Inlet:
         self._gap_work = 0.0  # seconds of silence that the queued gaps will be scored as
         self._input = PcmInput()
 
+    @classmethod
+    def refused(cls, stream: str) -> Inlet:
+        """For a source that has no way to hear no. It takes nothing, and gets no summary."""
+        (inlet := cls(-1, stream, None, Backlog())).close()
+        return inlet
+
+    @property
+    def is_refused(self) -> bool:
+        return self.number < 0
+
     def write(self, pcm: Pcm, sample_rate: int) -> None:
         """Queue mono audio or, if scoring is too far behind, count it as dropped."""
         audio = self._input.floats(pcm)
@@ -188,6 +198,27 @@ class Inlet:
             interrupted=cause if missed else None,
         )
         self._news, self._last_taken, self._taken_seconds = True, False, 0.0
+
+    def follow(self, scored_seconds: float, pending_seconds: float) -> None:
+        """For one that stands for an inlet in another process."""
+        self._taken_seconds = scored_seconds + pending_seconds
+        self._account(pending_seconds - self.pending_seconds)
+
+    def obey(self, portion: Portion) -> None:
+        """Do what was done to the inlet that stands for this one. That has no audio to give."""
+        if self._last_taken:
+            return
+        for gap in portion.items:
+            assert isinstance(gap, Gap)
+            self.gap(gap.seconds, gap.cause)
+        if told := portion.known:
+            own = self._known
+            self._known = (told if told.interrupted else own)._replace(
+                undecodable=own.undecodable or told.undecodable, failure=own.failure or told.failure
+            )
+            self._news = True
+        if portion.ends:
+            self.close()
 
     def _account(self, seconds: float) -> None:
         self.pending_seconds += seconds

@@ -40,6 +40,10 @@ class Rtcp(NamedTuple):
     reports: dict[Key, float]
     byes: dict[Key, float]
 
+    def add(self, other: Rtcp) -> None:
+        self.reports.update(other.reports)
+        self.byes.update(other.byes)
+
 
 def _said_bye(sender: RtpStream | Candidate) -> bool:
     return sender.bye_at > sender.heard_at - 2 * _BYE_SECONDS

@@ -3,46 +3,39 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
-from laidline_stream.base.errors import failure_cause
+from laidline_stream.live.jobs import Site
 from laidline_stream.live.pipeline import Pipeline
 from laidline_stream.reading.inlet import Inlet
 from laidline_stream.server.board import Board, CallRecord
 from laidline_stream.server.metrics import Metrics
+from laidline_stream.server.refusals import Refusals
 from laidline_stream.server.settings import Settings
 
 MAX_ID_CHARS = 256
 
-# UDP is read in callbacks of the event loop, which inherit this from the task that set them up.
-on_fault = ContextVar[Callable[[Exception], None] | None]("on_fault", default=None)
 
-
-def route_fault(loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:
-    """The loop's exception handler. It runs in the context of the callback that failed."""
-    error, fail = report.get("exception"), on_fault.get()
-    if fail and "handle" in report and isinstance(error, Exception):
-        fail(error)
-    else:
-        loop.default_exception_handler(report)
+def stream_name(route: str, id: str) -> str:
+    return f"{route}/{id}"
 
 
 class _Hub(Protocol):
     board: Board
     metrics: Metrics
     pipeline: Pipeline
+    refusal: Refusals
     settings: Settings
 
     def open(self, route: str, stream: str, call: CallRecord, party: str | None) -> Inlet: ...
 
 
-class Call:
+class Call(Site["Call"]):
     """One connection or registration, which holds one of the `max_calls` places."""
 
     def __init__(self, hub: _Hub, route: str, deadline: asyncio.Timeout) -> None:
+        super().__init__(hub.pipeline, route)
         self.hub = hub
         self.route = route
         self.heard_at = time.monotonic()
@@ -50,11 +43,13 @@ class Call:
         self.accepted = False  # its peer was told so, and is owed a verdict
         self.ended_by: str | None = None  # set if we ended it
         self.released = asyncio.Event()
+        self.spare_id = secrets.token_hex(4)  # names its streams if nothing else does
+        self.opening: list[str] = []  # a gateway's messages before its audio
+        self.on_answer: Callable[[str], None] | None = None
         self._call_id: str | None = None
         self._record: CallRecord | None = None
         self._carried: dict[str | None, CallRecord] = {}
         self._deadline = deadline
-        self.failure: str | None = None
         self._inlets: list[Inlet] = []
 
     @property
@@ -69,7 +64,7 @@ class Call:
             self._record = self.hub.board.hold(self.route, call_id) if call_id else None
 
     def stream_name(self, stream_id: str | None = None) -> str:
-        return f"{self.route}/{stream_id or self.call_id or secrets.token_hex(4)}"
+        return stream_name(self.route, stream_id or self.call_id or self.spare_id)
 
     def record_for(self, call_id: str | None = None) -> CallRecord:
         """Its own, or that of another call that it carries, as a capture does."""
@@ -87,30 +82,8 @@ class Call:
             inlet.fail(self.failure)
         return inlet
 
-    def on_tick(self, callback: Callable[[], object]) -> Callable[[], None]:
-        """As the pipeline's, but a fault in `callback` ends this call alone."""
-
-        def guarded() -> None:
-            try:
-                callback()
-            except Exception as error:
-                self.fail(error)
-
-        return self.hub.pipeline.on_tick(guarded)
-
-    async def room(self, inlet: Inlet) -> None:
-        await self.hub.pipeline.room(inlet)
-
-    @contextmanager
-    def guard(self) -> Iterator[None]:
-        """A fault in the block fails the call. Close streams outside it, to keep the cause."""
-        try:
-            yield
-        except Exception as error:
-            self.fail(error)
-
-    def fail(self, error: Exception) -> None:
-        self.failure = self.failure or failure_cause(error, self.route)
+    def fail_for(self, cause: str) -> None:
+        self.failure = self.failure or cause
         for inlet in self._inlets:
             inlet.fail(self.failure)
         self.end(self.failure)
@@ -137,3 +110,29 @@ class Call:
         for record in (self._record, *self._carried.values()):
             self.hub.board.release(record)
         self._record, self._carried = None, {}
+
+    # What its job tells it.
+
+    def rename(self, call_id: str | None) -> None:
+        self.call_id = call_id
+
+    def hear(self, at: float) -> None:
+        self.heard_at = max(self.heard_at, at)
+
+    def note_opening(self, text: str) -> None:
+        self.opening.append(text)
+
+    def answer(self, text: str) -> None:
+        assert self.on_answer
+        self.on_answer(text)
+
+    def count_refusal(self, reason: str, message: str) -> None:
+        self.hub.refusal(reason, message)
+
+    def count_malformed(self, messages: int) -> None:
+        self.hub.metrics.malformed.labels(self.route).inc(messages)
+
+    def count_datagrams(self, more: dict[str, int]) -> None:
+        self.hub.metrics.count_datagrams(more)
+        if more.get("datagrams", 0) > more.get("refused", 0):
+            self.heard_at = time.monotonic()

@@ -11,22 +11,27 @@ from typing import Unpack
 from laidline_stream.base.events import Event, Summary
 from laidline_stream.carriers import Models
 from laidline_stream.ledger import Ledger, MarkingFailed, Record
+from laidline_stream.live.jobs import on_fault
 from laidline_stream.live.pipeline import Pipeline
 from laidline_stream.live.workers import ScoringProcesses
 from laidline_stream.payload.keys import Key
 from laidline_stream.reading.inlet import Inlet
 from laidline_stream.reading.settings import LIVE_MAX_AGE
 from laidline_stream.server.board import Board, CallRecord
-from laidline_stream.server.calls import Call, on_fault
+from laidline_stream.server.calls import Call
 from laidline_stream.server.connections import SHORTAGE, Connections, descriptors_are_short
 from laidline_stream.server.feed import Feed
 from laidline_stream.server.history import History
 from laidline_stream.server.keeping import Keeper
 from laidline_stream.server.metrics import LedgerTotals, Metrics
-from laidline_stream.server.naps import Naps
 from laidline_stream.server.refusals import Refusals, Seldom
 from laidline_stream.server.settings import Settings
 from laidline_stream.streams import ReadingOptions, StreamSet
+
+_JOB_MODULES = tuple(
+    f"laidline_stream.server.{name}"
+    for name in ("media", "shared_port", "gateways.audiosocket", "routes.websockets")
+)
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +40,7 @@ class Hub:
     def __init__(
         self, settings: Settings, keys: Iterable[Key], **options: Unpack[ReadingOptions]
     ) -> None:
-        self.workers = ScoringProcesses(settings.workers)
+        self.workers = ScoringProcesses(settings.workers, _JOB_MODULES)
         scoring = self.workers if settings.workers else None
         self.upload_max_age = options.get("max_age")  # a recording is old by nature
         options.setdefault("max_age", LIVE_MAX_AGE)
@@ -51,7 +56,6 @@ class Hub:
         self.metrics.registry.register(LedgerTotals(self.ledger, self.keeper))
         self.refusal = Refusals(self.metrics.refused)
         self.connections = Connections(self.refusal)
-        self.naps = Naps(self.pipeline)
         self.feed = Feed(self.metrics.unsent.inc)
         self.sinks: list[Callable[[Event], object]] = [self.metrics.count, self.keeper.hold]
         self.keeper.readers.append(self.feed.publish)
@@ -76,12 +80,16 @@ class Hub:
     def full(self) -> bool:
         return self.active >= self.settings.max_calls
 
-    def _admit(self, route: str) -> None:
+    def check_room(self) -> None:
+        """Raises `Refused` if no more calls are taken."""
         if self.draining:
             raise self.refusal("draining", "the server is shutting down")
         if self.full:
             most = self.settings.max_calls
             raise self.refusal("max_calls", f"the limit of {most} calls at once is reached")
+
+    def _admit(self, route: str) -> None:
+        self.check_room()
         self.metrics.calls.labels(route).inc()
 
     def _make_room(self) -> None:
@@ -142,7 +150,7 @@ class Hub:
 
     def open(self, route: str, stream: str, call: CallRecord, party: str | None = None) -> Inlet:
         inlet = self.pipeline.open(self.board.unused_name(stream), call.record.call_id)
-        inlet.on_event = self.publish
+        inlet.on_event, inlet.party = self.publish, party
         self.board.add(inlet.stream, route, call, inlet, party)
         return inlet
 
@@ -194,6 +202,7 @@ class Hub:
                 ticked.clear()
         finally:
             stop_ticks()
+        await self.workers.catch_up()
 
     async def end_idle_calls(self) -> None:
         while True:

@@ -1,17 +1,19 @@
 """The RTP ports of calls that were set up by SDP, over HTTP or SIP."""
 
 import asyncio
+import copy
 import itertools
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import fields
+from typing import NamedTuple
 
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.live.jobs import Site, on_fault
+from laidline_stream.live.postings import Posting
 from laidline_stream.reading.inlet import Inlet
 from laidline_stream.rtp import RtpCounts, RtpOptions
-from laidline_stream.server.calls import Call, on_fault
+from laidline_stream.server.calls import Call
 from laidline_stream.server.hub import Hub
-from laidline_stream.server.shared_port import SharedPort
 from laidline_stream.sources.rtp import RtpSource
 
 _STREAMS_A_PORT = 8
@@ -21,28 +23,73 @@ _COUNTED = [field.name for field in fields(RtpCounts)]
 _turns = itertools.count(1)  # ports go in rotation, so that stragglers reach no new call
 
 
-@dataclass(slots=True)
-class Speaker:
-    """Opens one port's streams in a call, and says whose they are."""
+class Speaker(NamedTuple):
+    """Whose a port's streams are."""
 
-    call: Call
     party: str | None = None
     call_id: str | None = None  # if not the call's own
     name: str | None = None  # if not after the sender's address
 
+
+class PortJob[Owner]:
+    """Reads one RTP port. `count` is the owner's method that takes the latest `RtpCounts`."""
+
+    site: Site[Owner]
+
+    def __init__(
+        self, source: RtpSource, count: Callable[[Owner, dict[str, int]], object], speaker: Speaker
+    ) -> None:
+        self.source, self.speaker = source, speaker
+        self._count = count
+
+    def update(self, options: RtpOptions) -> None:
+        self.source.update(options)
+
+    def hand_over(self, speaker: Speaker) -> None:
+        self.source.hand_over()
+        self.speaker = speaker
+
+    def stop(self) -> None:
+        self.source.stop()
+
+    def resume(self, owner: Owner) -> bool:
+        return True
+
+    async def run(self, site: Site[Owner]) -> None:
+        self.site, self._counted = site, RtpCounts()
+        on_fault.set(site.fail)
+        running = asyncio.create_task(self.source.run(self))
+        stop_reports = site.on_report(self._report)
+        try:
+            await asyncio.wait([running])
+        finally:
+            stop_reports()
+            self.source.stop()
+            await running
+            self._report()
+
+    def _report(self) -> None:
+        counts, counted = self.source.counts, self._counted
+        if counts != counted:
+            more = {k: n for k in _COUNTED if (n := getattr(counts, k) - getattr(counted, k))}
+            self._counted = copy.copy(counts)
+            self.site.tell(self._count, more)
+
+    # As the source's `Intake`.
+
     def open(self, stream: str, call_id: str | None = None) -> Inlet:
-        inlet = self.call.open(self.name or stream, self.call_id, self.party)
-        inlet.party = self.party
-        return inlet
+        party, call_id, name = self.speaker
+        return self.site.open(name or stream, call_id, party)
 
     def on_tick(self, callback: Callable[[], object]) -> Callable[[], None]:
-        return self.call.on_tick(callback)
+        return self.site.on_tick(callback)
 
     async def room(self, inlet: Inlet) -> None:
-        await self.call.room(inlet)
+        await self.site.room(inlet)
 
-    def fail(self, error: Exception) -> None:
-        self.call.fail(error)
+
+def post(hub: Hub, call: Call, source: RtpSource, speaker: Speaker) -> Posting[PortJob[Call]]:
+    return Posting(PortJob(source, Call.count_datagrams, speaker), call, hub.workers)
 
 
 async def open_port(
@@ -69,29 +116,3 @@ async def open_port(
             continue
         return source
     raise hub.refusal("ports", "no RTP port is free")
-
-
-async def run_counted(source: RtpSource, hub: Hub, speaker: Speaker | None = None) -> None:
-    """Run `source`, keeping the metrics and the call's idle clock up to date."""
-    seen, call = RtpCounts(), speaker.call if speaker else None
-
-    def count() -> None:
-        counts = source.counts
-        if call and counts.datagrams - counts.refused > seen.datagrams - seen.refused:
-            call.heard_at = time.monotonic()
-        for kind in _COUNTED:
-            if more := getattr(counts, kind) - getattr(seen, kind):
-                hub.metrics.datagrams.labels("all" if kind == "datagrams" else kind).inc(more)
-                setattr(seen, kind, getattr(counts, kind))
-
-    intake = speaker or SharedPort(hub)
-    on_fault.set(intake.fail)
-    running = asyncio.create_task(source.run(intake))
-    stop_ticks = hub.pipeline.on_tick(count)
-    try:
-        await asyncio.wait([running])
-    finally:
-        stop_ticks()
-        source.stop()
-        await running
-        count()

@@ -1,6 +1,7 @@
 """Prometheus metrics. No label holds anything that a caller chose."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -57,7 +58,8 @@ class Metrics:
         self.calls = counter("calls", "Calls accepted", "route")
         self.refused = counter("refused", "Calls and requests refused", "reason")
         self.malformed = counter("malformed_messages", "Messages that could not be read", "route")
-        self.datagrams = counter("rtp_datagrams", "RTP datagrams, all and by fault", "kind")
+        datagrams = counter("rtp_datagrams", "RTP datagrams, all and by fault", "kind")
+        self._datagrams_of = cache(datagrams.labels)
         self.webhooks = counter("webhooks", "Webhook deliveries", "outcome")
         self.unsent = counter("feed_dropped_events", "Events that a slow or broken reader missed")
         self._unmarked = counter("unmarked_seconds", "Sent on unmarked, as marking had failed")
@@ -66,6 +68,11 @@ class Metrics:
         self._seconds = counter("audio_seconds", "Of ended streams, all and by kind", "kind")
         for verdict in PRECEDENCE:  # from 0, or an alert on a rate would miss the first `copied`
             self._verdicts.labels(verdict)
+
+    def count_datagrams(self, more: dict[str, int]) -> None:
+        """By the fields of `RtpCounts`."""
+        for kind, count in more.items():
+            self._datagrams_of("all" if kind == "datagrams" else kind).inc(count)
 
     def count(self, event: Event) -> None:
         self._events.labels(event.event).inc()

@@ -13,16 +13,18 @@ from laidline_stream.base.addresses import address, is_loopback
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.integrations.voice import warm_carrier
 from laidline_stream.ledger.threads import off_loop
+from laidline_stream.live.jobs import route_fault
+from laidline_stream.live.naps import LEAST_STREAMS
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
 from laidline_stream.payload.keys import Key, Keyring
+from laidline_stream.reading.inlet import MOST_KEPT_BACK_SECONDS
 from laidline_stream.server.app import build_app
-from laidline_stream.server.calls import route_fault
 from laidline_stream.server.gateways.audiosocket import AudioSocket
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.logs import HttpLog
-from laidline_stream.server.media import run_counted
 from laidline_stream.server.settings import Address, Settings
+from laidline_stream.server.shared_port import SharedPort
 from laidline_stream.server.sip.recorder import Recorder
 from laidline_stream.server.webhooks import Webhook
 from laidline_stream.sources.rtp import RtpSource
@@ -149,8 +151,7 @@ class Server:
                 idle_seconds=settings.idle_seconds,
             )
             self.urls["rtp"] = f"rtp://{address(*await source.bind())}"
-            stack.push_async_callback(asyncio.wait, [asyncio.create_task(run_counted(source, hub))])
-            stack.callback(source.stop)
+            await stack.enter_async_context(SharedPort(hub).reading(source))
         stack.callback((recorder := Recorder(hub, self._allow)).close)
         self.urls |= await recorder.listen()
         # Nothing waits from here on, so no call is taken before the server is ready.
@@ -164,6 +165,7 @@ class Server:
             self.urls["audiosocket"] = f"audiosocket://{where}"
 
     async def _end_calls(self) -> None:
-        await asyncio.sleep(_LAST_READS_SECONDS)
+        napping = len(self.hub.streams) >= LEAST_STREAMS
+        await asyncio.sleep(_LAST_READS_SECONDS + napping * MOST_KEPT_BACK_SECONDS)
         self.hub.draining = True
         await self.hub.end_calls(self.hub.calls, "the server is shutting down")

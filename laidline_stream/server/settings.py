@@ -7,6 +7,7 @@ from pathlib import Path
 
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.rtp import RtpOptions
+from laidline_stream.system.sockets import CAN_PASS_SOCKETS
 
 Address = tuple[str, int]
 
@@ -68,5 +69,7 @@ class Settings:
             raise LaidlineError("--retention must be a number of days over 0")
         if self.sip_tls and not self.tls:
             raise LaidlineError("--sip-tls needs --tls-cert")
+        if self.workers and not CAN_PASS_SOCKETS:
+            raise LaidlineError("--workers needs Linux or macOS")
         if not 0 <= self.workers <= MAX_WORKERS:
             raise LaidlineError(f"--workers must be from 0 to {MAX_WORKERS}, got {self.workers}")

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _MOST_READS = 4096  # in one turn of the event loop, so that a flood leaves time for the rest
 _MOST_UNSORTED_BYTES = 2 << 20
-_READS_AN_IDLE = 20  # at least, so that a short idle limit still sees the audio flow
+READS_AN_IDLE = 20  # at least, so that a short idle limit still sees the audio flow
 _CLOSING_TURNS = 16
 
 log = logging.getLogger(__name__)
@@ -80,6 +80,7 @@ class RtpSource:
         self._readers: list[datagrams.BatchReader] = []
         self._unsorted: list[datagrams.Batch] = []
         self._unsorted_bytes = 0
+        self._heard_of = Rtcp({}, {})
         self._read_at = -math.inf
         self._told_stranger = False
         self._told_full = False
@@ -116,8 +117,7 @@ class RtpSource:
     def hear(self, rtcp: Rtcp) -> None:
         """What a twin's `on_rtcp` was given: a stream's RTCP may reach any of them."""
         if self._demux:
-            self._demux.rtcp.reports.update(rtcp.reports)
-            self._demux.rtcp.byes.update(rtcp.byes)
+            self._heard_of.add(rtcp)
 
     def stop(self) -> None:
         """Make `run` read what has arrived, end every stream and return."""
@@ -195,7 +195,10 @@ class RtpSource:
         self._sort(demux)
         self._read_at = time.monotonic()
         if self.on_rtcp and demux.rtcp.reports:
-            self.on_rtcp(demux.rtcp)
+            self.on_rtcp(Rtcp(*map(dict, demux.rtcp)))
+        if self._heard_of.reports:
+            demux.rtcp.add(self._heard_of)
+            self._heard_of = Rtcp({}, {})
         demux.deliver(self._read_at)
         if demux.is_refusing and not self._told_full:
             log.warning("refusing new RTP streams: the limit is %d at once", self._max_streams)
@@ -204,7 +207,7 @@ class RtpSource:
     def _can_rest(self, demux: RtpDemux, reads: udp.BatchedReads) -> bool:
         """One call's packets may wait in its socket, if the system notes when they came."""
         now = time.monotonic()
-        lately = now - self._read_at < self._idle_seconds / _READS_AN_IDLE
+        lately = now - self._read_at < self._idle_seconds / READS_AN_IDLE
         return datagrams.IS_BATCHED and reads.is_trickle and lately and demux.can_wait(now)
 
     def _note_overflow(self, demux: RtpDemux) -> None:

@@ -21,11 +21,11 @@ from gateways import (
     telnyx_start,
     twilio_start,
 )
+from laidline_stream.live.naps import LEAST_STREAMS
 from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways import DIALECTS
 from laidline_stream.server.gateways.audiosocket import Frames
 from laidline_stream.server.hub import Hub
-from laidline_stream.server.naps import LEAST_STREAMS
 from laidline_stream.server.routes.sockets import MAX_MESSAGE_BYTES
 from laidline_stream.server.settings import Settings
 from laidline_stream.streams import StreamSet

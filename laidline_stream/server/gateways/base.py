@@ -1,12 +1,14 @@
 """What the dialects share. Only the fields that we use are looked at, and none is trusted."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import orjson
+
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.server.calls import MAX_ID_CHARS, Call
+from laidline_stream.server.calls import MAX_ID_CHARS
+from laidline_stream.server.line import Line
 
 Fields = Mapping[str, Any]
 
@@ -16,8 +18,8 @@ _MOST_CHANNELS = 2  # each is a stream to score, and all share one place under t
 
 def parse_object(text: str) -> Fields | None:
     try:
-        value = json.loads(text)
-    except ValueError, RecursionError:
+        value = orjson.loads(text)
+    except ValueError:
         return None
     return value if isinstance(value, dict) else None
 
@@ -55,12 +57,12 @@ class Dialect(ABC):
 
     subprotocols: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, call: Call, query: Fields) -> None:
-        self.call = call
+    def __init__(self, line: Line, query: Fields) -> None:
+        self.line = line
         self.query = query
         self.stopped = False
         self.strays = 0  # unreadable messages that belong to no track
-        call.call_id = text_in(query, "call_id")
+        line.call_id = line.call_id or text_in(query, "call_id")
 
     @abstractmethod
     def on_text(self, text: str) -> None: ...

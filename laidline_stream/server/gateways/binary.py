@@ -4,7 +4,6 @@ from abc import abstractmethod
 from typing import ClassVar
 
 from laidline_stream.base.errors import LaidlineError
-from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways.base import (
     Dialect,
     Fields,
@@ -15,18 +14,19 @@ from laidline_stream.server.gateways.base import (
     text_in,
 )
 from laidline_stream.server.gateways.track import Track
+from laidline_stream.server.line import Line
 from laidline_stream.sources.wire import WireFormat
 
 _CALL_IDS = ("call_id", "callId", "callSid", "call_uuid", "uuid")
 _RATES = ("rate", "sampleRate", "sample_rate")
-_MOST_ABOUT_CHARS = 1 << 16  # it is kept for the whole call, and parsed JSON is far larger
+MOST_ABOUT_CHARS = 1 << 16  # it is kept for the whole call, and parsed JSON is far larger
 
 
 class _Binary(Dialect):
     call_id_fields: ClassVar[tuple[str, ...]] = _CALL_IDS
 
-    def __init__(self, call: Call, query: Fields) -> None:
-        super().__init__(call, query)
+    def __init__(self, line: Line, query: Fields) -> None:
+        super().__init__(line, query)
         self.about: Fields = {}
         self.first_bytes = 0
         self.doubt: str | None = None  # set if the format had to be guessed
@@ -40,9 +40,9 @@ class _Binary(Dialect):
 
     def on_text(self, text: str) -> None:
         # Later ones are key presses and the like.
-        if not self._track and len(text) <= _MOST_ABOUT_CHARS:
+        if not self._track and len(text) <= MOST_ABOUT_CHARS:
             self.about = self.about or self.parse(text)
-            self.call.call_id = self.call.call_id or text_in(self.about, *self.call_id_fields)
+            self.line.call_id = self.line.call_id or text_in(self.about, *self.call_id_fields)
 
     def on_binary(self, data: bytes) -> None:
         (self._track or self._open(len(data))).write(data)
@@ -60,7 +60,7 @@ class _Binary(Dialect):
 
     def _open(self, first_bytes: int) -> Track:
         self.first_bytes = first_bytes
-        self._track = Track(self.call, self.call.stream_name(), self.wire)
+        self._track = Track(self.line, self.line.stream_name(), self.wire)
         if self.doubt and first_bytes:
             self._track.undecodable(self.doubt)
         return self._track

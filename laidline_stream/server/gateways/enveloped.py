@@ -4,7 +4,6 @@ import binascii
 import time
 from typing import ClassVar
 
-from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways.base import (
     Dialect,
     Fields,
@@ -16,6 +15,7 @@ from laidline_stream.server.gateways.base import (
 )
 from laidline_stream.server.gateways.ordering import Numbering, OrderedTrack
 from laidline_stream.server.gateways.track import Track
+from laidline_stream.server.line import Line
 from laidline_stream.sources.wire import EITHER_ORDER, WireFormat
 
 _MOST_TRACKS = 4
@@ -26,8 +26,8 @@ class _Enveloped(Dialect):
     encoding_varies: ClassVar[bool] = True
     least_leap_seconds: ClassVar[float] = 0.015
 
-    def __init__(self, call: Call, query: Fields) -> None:
-        super().__init__(call, query)
+    def __init__(self, line: Line, query: Fields) -> None:
+        super().__init__(line, query)
         self._name: str | None = None
         self._encoding: str | None = None
         self._rate: int | None = None
@@ -67,15 +67,17 @@ class _Enveloped(Dialect):
     def _on_start(self, message: Fields) -> None:
         start = {**message, **object_in(message, "start")}
         call_id = text_in(start, "callSid", "callId", "call_control_id", "call_uuid")
-        self.call.call_id = self.call.call_id or call_id
-        self._name = self.call.stream_name(text_in(start, "streamSid", "streamId", "stream_id"))
+        self.line.call_id = self.line.call_id or call_id
+        self._name = self.line.stream_name(text_in(start, "streamSid", "streamId", "stream_id"))
         told = object_in(start, "mediaFormat", "media_format")
         self._encoding = text_in(told, "encoding")
         self._rate = number_in(told, "sampleRate", "sample_rate")
         self._channels = number_in(told, "channels") or 1
 
     def _on_media(self, media: Fields) -> None:
-        ordered = self._track(text_in(media, "track") or "inbound")
+        label = media.get("track")
+        ordered = self._tracks.get(label) if type(label) is str else None
+        ordered = ordered or self._track(text_in(media, "track") or "inbound")
         if ordered is None:
             self.strays += 1
             return
@@ -85,12 +87,12 @@ class _Enveloped(Dialect):
             ordered.track.malformed()
             return
         chunk, timestamp = number_in(media, "chunk"), number_in(media, "timestamp")
-        ordered.push(chunk, timestamp, audio, self.call.heard_at)
+        ordered.push(chunk, timestamp, audio, self.line.heard_at)
 
     def _track(self, label: str) -> OrderedTrack | None:
         if label not in self._tracks and len(self._tracks) < _MOST_TRACKS:
-            self._name = self._name or self.call.stream_name()
-            track = Track(self.call, f"{self._name}/{label}", self._wire)
+            self._name = self._name or self.line.stream_name()
+            track = Track(self.line, f"{self._name}/{label}", self._wire)
             if self.encoding_varies and not self._encoding:
                 track.undecodable(
                     f"no start message gave a format; {self.usual_encoding} is a guess"

@@ -7,6 +7,7 @@ from laidline_stream.audio.format_checks import Pace, too_many_bad
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.reading.timeline import GapCause
 from laidline_stream.server.calls import Call
+from laidline_stream.server.line import Line
 from laidline_stream.sources.wire import WireDecoder, WireFormat, open_channels
 
 _MOST_WAITING_SECONDS = 2.0  # a burst is decoded as it comes, not kept for the next tick
@@ -17,8 +18,8 @@ _PACE_RATIOS = (1 / 6, 1 / 4, 1 / 3, 1 / 2, 2, 3, 4, 6)
 class Track:
     """A format that cannot be read still gets a stream, whose verdict then names the cause."""
 
-    def __init__(self, call: Call, name: str, wire: Callable[[], WireFormat]) -> None:
-        self._call = call
+    def __init__(self, line: Line, name: str, wire: Callable[[], WireFormat]) -> None:
+        self._line = line
         self._decoder: WireDecoder | None = None
         self._waiting: list[bytes] = []
         self._waiting_seconds = 0.0
@@ -26,10 +27,10 @@ class Track:
         self._pace = Pace(_PACE_RATIOS, _PACE_SECONDS)
         self.inlets = []
         try:
-            self.inlets = open_channels(call.open, name, (known := wire()).channels)
+            self.inlets = open_channels(line.open, name, (known := wire()).channels)
             self.reformat(known)
         except (LaidlineError, CodecError) as error:
-            self.inlets = self.inlets or [call.open(name)]
+            self.inlets = self.inlets or [line.open(name)]
             self.undecodable(str(error))
 
     def reformat(self, wire: WireFormat) -> None:
@@ -47,11 +48,6 @@ class Track:
             seconds = len(payload) / self._byte_rate
             self._waiting.append(payload)
             self._waiting_seconds += seconds
-            if ratio := self._pace.feed(self._call.heard_at, seconds, seconds):
-                self.undecodable(
-                    f"the audio arrives at {ratio:.2g} times the pace of its declared format: "
-                    "check its sample rate, channels and encoding"
-                )
             if self._waiting_seconds > _MOST_WAITING_SECONDS:
                 self.flush()
         else:
@@ -72,7 +68,7 @@ class Track:
 
     def malformed(self, messages: int = 1) -> None:
         self._bad += messages
-        self._call.hub.metrics.malformed.labels(self._call.route).inc(messages)
+        self._line.site.tell(Call.count_malformed, messages)
 
     def undecodable(self, cause: str) -> None:
         for inlet in self.inlets:
@@ -80,12 +76,18 @@ class Track:
 
     def flush(self) -> None:
         if self._waiting and self._decoder:
+            seconds, each = self._waiting_seconds, self._waiting_seconds / len(self._waiting)
+            if ratio := self._pace.feed(self._line.heard_at, seconds, each):
+                self.undecodable(
+                    f"the audio arrives at {ratio:.2g} times the pace of its declared format: "
+                    "check its sample rate, channels and encoding"
+                )
             self._decoder.write(self._waiting)
             self._waiting, self._waiting_seconds = [], 0.0
 
     def close(self) -> None:
         self.flush()
         if too_many_bad(self._bad, self._good):
-            self.undecodable(f"many messages were not valid {self._call.route} audio")
+            self.undecodable(f"many messages were not valid {self._line.route} audio")
         for inlet in self.inlets:
             inlet.close()

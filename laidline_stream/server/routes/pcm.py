@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 from contextlib import suppress
 from itertools import count
 
@@ -10,10 +9,10 @@ from aiohttp import WSMsgType, web
 
 from laidline_stream.base.events import Event, Summary
 from laidline_stream.server.access import GRANTED
-from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways.base import parse_object
 from laidline_stream.server.gateways.track import Track
 from laidline_stream.server.hub import Hub
+from laidline_stream.server.line import Line
 from laidline_stream.server.routes import sockets
 from laidline_stream.server.routes.requests import checked_call_id, wire_in
 from laidline_stream.server.scopes import Scope
@@ -45,16 +44,11 @@ class PcmStreams:
                 call.call_id = call_id
                 await socket.prepare(request)
                 call.accepted = True
-                track = Track(call, call.stream_name(), lambda: wire)
-                track.inlets[0].on_event = publish
-                stop_ticks = call.on_tick(track.flush)
-                try:
-                    with call.guard(), suppress(ConnectionError):
-                        await self._read(socket, call, track, request)
-                finally:
-                    stop_ticks()
-                    with call.guard():
-                        track.close()
+                with (line := Line(call)).at(call):
+                    track = Track(line, line.stream_name(), lambda: wire)
+                    track.inlets[0].on_event = publish
+                    with line.reading(track.flush, track.close), suppress(ConnectionError):
+                        await self._read(socket, line, track, request)
             if socket.prepared and not socket.closed:
                 await asyncio.wait([telling], timeout=self._hub.settings.idle_seconds)
         finally:
@@ -62,21 +56,20 @@ class PcmStreams:
         return await sockets.close(socket, call)
 
     async def _read(
-        self, socket: web.WebSocketResponse, call: Call, track: Track, request: web.Request
+        self, socket: web.WebSocketResponse, line: Line, track: Track, request: web.Request
     ) -> None:
         second = track.wire.frame_bytes * track.wire.sample_rate
         for turn in count(1):
             if not turn % _MESSAGES_A_TURN:
                 await asyncio.sleep(0)  # `receive` never waits while a burst lasts
             message = await socket.receive()
-            call.heard_at = time.monotonic()
-            self._hub.naps.nap(request.transport)
+            line.hear(request.transport)
             if message.type is WSMsgType.BINARY:
                 for start in range(0, len(message.data), second):
                     track.write(message.data[start : start + second])
-                    await call.room(track.inlets[0])  # unlike a gateway, this sender can wait
+                    await line.site.room(track.inlets[0])  # unlike a gateway, this sender can wait
             elif message.type is not WSMsgType.TEXT:
-                if fault := sockets.fault_in(message, self._hub):
+                if fault := sockets.fault_in(message, line.site):
                     track.undecodable(fault)
                 return
             elif (parse_object(message.data) or {}).get("event") == "stop":

@@ -13,7 +13,7 @@ from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways.base import parse_object
 from laidline_stream.server.gateways.offer import Offer
 from laidline_stream.server.hub import Hub
-from laidline_stream.server.media import Speaker, open_port, run_counted
+from laidline_stream.server.media import Speaker, open_port, post
 from laidline_stream.server.routes.requests import body_text, checked_call_id, local_host
 from laidline_stream.sip.addresses import MAX_PARTY_CHARS
 from laidline_stream.sources.rtp import RtpSource
@@ -93,7 +93,7 @@ class Registrations:
             name = call.stream_name() if party else None
             async with asyncio.TaskGroup() as group:
                 for source in sources:
-                    group.create_task(run_counted(source, hub, Speaker(call, party, name=name)))
+                    group.create_task(post(hub, call, source, Speaker(party, name=name)).run())
         finally:
             for source in sources:
                 source.close()

@@ -1,15 +1,23 @@
 """What all the WebSocket routes do alike."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from socket import socket as Socket
+from typing import Any
 
 from aiohttp import WSCloseCode, WSMessage, web
 
+from laidline_stream.live.jobs import Site
 from laidline_stream.server.calls import Call
-from laidline_stream.server.hub import Hub
 
 MAX_MESSAGE_BYTES = 4 << 20
 
 _MOST_REASON_BYTES = 123  # RFC 6455, 5.5
+_UPGRADE = (
+    b"GET / HTTP/1.1\r\nHost: worker\r\nConnection: upgrade\r\nUpgrade: websocket\r\n"
+    b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+)
 
 
 def new_socket(
@@ -28,12 +36,47 @@ def new_socket(
     return socket
 
 
-def fault_in(last: WSMessage, hub: Hub) -> str | None:
+@asynccontextmanager
+async def adopted(sock: Socket) -> AsyncIterator[tuple[web.WebSocketResponse, asyncio.Transport]]:
+    """A WebSocket that another process has accepted, and will close.
+
+    aiohttp makes one only from a request, so it is given one, and its answer is thrown away.
+    """
+    loop = asyncio.get_running_loop()
+    asked: asyncio.Future[web.BaseRequest] = loop.create_future()
+    socket = web.WebSocketResponse(autoclose=False, compress=False, max_msg_size=MAX_MESSAGE_BYTES)
+
+    async def handle(request: web.BaseRequest) -> web.StreamResponse:
+        asked.set_result(request)
+        await loop.create_future()  # until the connection is lost
+        return socket
+
+    transport: Any
+    transport, _ = await loop.connect_accepted_socket(_Paused, sock)
+    try:
+        transport.set_protocol(protocol := web.Server(handle, handler_cancellation=True)())
+        protocol.connection_made(transport)
+        protocol.data_received(_UPGRADE)
+        transport.write = lambda _: None
+        await socket.prepare(await asked)
+        del transport.write
+        transport.resume_reading()
+        yield socket, transport
+    finally:
+        transport.abort()
+
+
+class _Paused(asyncio.Protocol):
+    def connection_made(self, transport: Any) -> None:
+        transport.pause_reading()
+
+
+def fault_in(last: WSMessage, site: Site[Call]) -> str | None:
     """Why the rest cannot be read, if the peer did not simply leave."""
     if getattr(last.data, "code", None) != WSCloseCode.MESSAGE_TOO_BIG:
         return None
     fault = f"a message was over the limit of {MAX_MESSAGE_BYTES >> 20} MB"
-    hub.refusal("message_size", fault)
+    site.tell(Call.count_refusal, "message_size", fault)
     return fault
 
 

@@ -10,8 +10,11 @@ from aiohttp import web
 from aiortc import RTCConfiguration, RTCPeerConnection, RTCSessionDescription
 
 from laidline_stream.base.errors import LaidlineError
+from laidline_stream.live.jobs import Site
+from laidline_stream.live.postings import Posting
 from laidline_stream.server.calls import Call
 from laidline_stream.server.hub import Hub
+from laidline_stream.server.line import Line
 from laidline_stream.server.routes.requests import body_text, checked_call_id, local_host
 from laidline_stream.sources.webrtc import ReceiverSource, gather_only_on
 
@@ -41,15 +44,60 @@ async def _answer(peer: RTCPeerConnection, offer: str, host: str) -> str:
     return peer.localDescription.sdp
 
 
-def _guard_packets(call: Call, transport: Any) -> None:
+def _guard_packets(site: Site[Call], transport: Any) -> None:
     """aiortc would take a fault in handling a packet for the end of the connection."""
     handle = transport._handle_rtp_data
 
     async def guarded(data: bytes, arrival_time_ms: int) -> None:
-        with call.guard():
+        with site.guard():
             await handle(data, arrival_time_ms)
 
     transport._handle_rtp_data = guarded
+
+
+class _NoPort(LaidlineError):
+    pass
+
+
+class _Job:
+    def __init__(self, line: Line, offer: str, host: str) -> None:
+        self._line, self._offer, self._host = line, offer, host
+
+    def resume(self, call: Call) -> bool:
+        return False  # its keys died with its worker
+
+    async def run(self, site: Site[Call]) -> None:
+        peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))  # the default is Google's
+        try:
+            with self._line.at(site):
+                await self._receive(site, peer, await _answer(peer, self._offer, self._host))
+        finally:
+            await peer.close()
+
+    async def _receive(self, site: Site[Call], peer: RTCPeerConnection, answer: str) -> None:
+        audio = [t for t in peer.getTransceivers() if t.currentDirection == "recvonly"]
+        if not audio:
+            raise LaidlineError("the offer sends no audio in Opus, G.722, PCMU or PCMA")
+        if "a=candidate:" not in answer:
+            raise _NoPort("no WebRTC port could be opened; check --webrtc-host")
+        for transport in {t.receiver.transport for t in audio}:
+            _guard_packets(site, transport)
+        line = self._line
+        name, alone = line.stream_name(), len(audio) == 1
+        sources = [
+            ReceiverSource(
+                t.receiver, answer, name if alone else f"{name}/{t.mid}", line.call_id, alone=alone
+            )
+            for t in audio
+        ]
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(source.run(site)) for source in sources]
+            site.tell(Call.answer, answer)
+            while peer.connectionState not in ("closed", "failed"):
+                await asyncio.sleep(_WATCH_SECONDS)
+                line.heard_at = max(source.heard_at for source in sources)
+            for task in tasks:
+                task.cancel()
 
 
 class Whip:
@@ -74,43 +122,17 @@ class Whip:
         offer, session = await body_text(request), secrets.token_urlsafe(16)
 
         async def live(call: Call, reply: Callable[[str], None]) -> None:
-            call.call_id, self._sessions[session] = call_id, call
-            peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))  # the default is Google's
+            call.call_id, call.on_answer, self._sessions[session] = call_id, reply, call
             try:
-                await self._receive(call, peer, await _answer(peer, offer, host), reply)
+                await Posting(_Job(Line(call), offer, host), call, self._hub.workers).run()
+            except _NoPort as error:
+                raise self._hub.refusal("ports", str(error)) from None
             finally:
                 del self._sessions[session]
-                await peer.close()
 
         answer = await self._hub.start_call("whip", live)
         headers = {"Location": f"/whip/{session}"}
         return web.Response(status=201, body=answer.encode(), content_type=_SDP, headers=headers)
-
-    async def _receive(
-        self, call: Call, peer: RTCPeerConnection, answer: str, reply: Callable[[str], None]
-    ) -> None:
-        audio = [t for t in peer.getTransceivers() if t.currentDirection == "recvonly"]
-        if not audio:
-            raise LaidlineError("the offer sends no audio in Opus, G.722, PCMU or PCMA")
-        if "a=candidate:" not in answer:
-            raise self._hub.refusal("ports", "no WebRTC port could be opened; check --webrtc-host")
-        for transport in {t.receiver.transport for t in audio}:
-            _guard_packets(call, transport)
-        name, alone = call.stream_name(), len(audio) == 1
-        sources = [
-            ReceiverSource(
-                t.receiver, answer, name if alone else f"{name}/{t.mid}", call.call_id, alone=alone
-            )
-            for t in audio
-        ]
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(source.run(call)) for source in sources]
-            reply(answer)
-            while peer.connectionState not in ("closed", "failed"):
-                await asyncio.sleep(_WATCH_SECONDS)
-                call.heard_at = max(source.heard_at for source in sources)
-            for task in tasks:
-                task.cancel()
 
     def _session(self, request: web.Request) -> Call:
         if call := self._sessions.get(request.match_info["session"]):

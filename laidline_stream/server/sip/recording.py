@@ -5,10 +5,11 @@ import re
 import secrets
 from dataclasses import dataclass
 
+from laidline_stream.live.postings import Posting
 from laidline_stream.server.calls import MAX_ID_CHARS, Call
 from laidline_stream.server.gateways.offer import Offer
 from laidline_stream.server.hub import Hub
-from laidline_stream.server.media import Speaker, open_port, run_counted
+from laidline_stream.server.media import PortJob, Speaker, open_port, post
 from laidline_stream.server.sip.requests import lists
 from laidline_stream.sip import SipMessage, parameter
 from laidline_stream.sip.addresses import address_of_record
@@ -34,7 +35,7 @@ def is_siprec(invite: SipMessage) -> bool:
 class _Leg:
     source: RtpSource
     port: int
-    speaker: Speaker
+    posting: Posting[PortJob[Call]]
     label: str | None = None
 
 
@@ -62,7 +63,8 @@ class Recording:
                 if place not in self._legs:
                     hub, call = self._hub, self._call
                     source = await open_port(hub, call, self._host, options, one_party=True)
-                    new[place] = _Leg(source, (await source.bind())[1], Speaker(call))
+                    port = (await source.bind())[1]
+                    new[place] = _Leg(source, port, post(hub, call, source, Speaker()))
         except BaseException:
             self.discard(new)
             raise
@@ -77,11 +79,12 @@ class Recording:
         self.metadata = metadata
         if offer:
             for place in self._legs.keys() - offer.accepted.keys():
-                (leg := self._legs.pop(place)).source.hand_over()
-                leg.source.stop()
+                posting = self._legs.pop(place).posting
+                posting.order(PortJob.hand_over, posting.job.speaker)
+                posting.order(PortJob.stop)
             self._legs = dict(sorted((self._legs | new).items()))
             for place, leg in self._legs.items():
-                leg.source.update(offer.accepted[place])
+                leg.posting.order(PortJob.update, offer.accepted[place])
                 leg.label = offer.accepted[place].sections[0].label
         self._name_speakers()
         for leg in new.values():
@@ -98,11 +101,12 @@ class Recording:
         return self._versioned(self.sdp.replace("\na=inactive\r", "\na=recvonly\r"))
 
     def close(self) -> None:
-        for source in self._running:  # whose task never began
+        for source in self._running:
             source.close()
 
     async def _read(self, leg: _Leg) -> None:
-        await run_counted(leg.source, self._hub, leg.speaker)
+        await leg.posting.run()
+        leg.source.close()
         self._running.remove(leg.source)
 
     def _versioned(self, sdp: str) -> str:
@@ -116,7 +120,7 @@ class Recording:
         """A stream is one party's in one call, so a change of either starts another."""
         metadata, call = self.metadata, self._call
         for place, leg in self._legs.items():
-            speaker = leg.speaker
+            speaker = leg.posting.job.speaker
             told = metadata.call_id(leg.label) if metadata else None
             call_id = self._stated_id or told or speaker.call_id or self._own_id
             if not metadata:
@@ -126,8 +130,7 @@ class Recording:
             else:  # as on hold
                 party = speaker.party if call_id == speaker.call_id else None
             if (party, call_id) != (speaker.party, speaker.call_id):
-                leg.source.hand_over()
-                speaker.party, speaker.call_id = party, call_id
-                speaker.name = call.stream_name(f"{call_id}/{leg.label or place + 1!s:.64}")
+                name = call.stream_name(f"{call_id}/{leg.label or place + 1!s:.64}")
+                leg.posting.order(PortJob.hand_over, Speaker(party, call_id, name))
         if self._legs:
-            call.call_id = next(iter(self._legs.values())).speaker.call_id
+            call.call_id = next(iter(self._legs.values())).posting.job.speaker.call_id

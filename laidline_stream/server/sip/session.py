@@ -6,7 +6,8 @@ import secrets
 import time
 from contextlib import ExitStack, suppress
 
-from laidline_stream.server.calls import Call, on_fault
+from laidline_stream.live.jobs import on_fault
+from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways.offer import Offer
 from laidline_stream.server.hub import Hub
 from laidline_stream.server.refusals import Refused
