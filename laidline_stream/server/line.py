@@ -69,7 +69,7 @@ class Line:
     def _can_wait(self, now: float) -> bool:
         if not (self.inlets and (unread := now - self.heard_at) < self._longest_nap):
             return False
-        return all([inlet.can_do_without(unread) for inlet in self.inlets])
+        return all(inlet.can_do_without(unread) for inlet in self.inlets)
 
     def _report(self) -> None:
         if self.heard_at > self._told_at:

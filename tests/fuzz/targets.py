@@ -33,6 +33,7 @@ from laidline_stream.rtp.packet import RtpPacket
 from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways import DIALECTS
 from laidline_stream.server.gateways.audiosocket import Frames
+from laidline_stream.server.line import Line
 from laidline_stream.server.sip.requests import Body, SessionTimer, check_basics, check_wishes
 from laidline_stream.sip import SipError, SipFramer, parameter, parse_message
 from laidline_stream.sip.addresses import address_of_record
@@ -195,13 +196,17 @@ def mirror_seeds():
         yield NEXT.join(map(wrap, datagrams(0)))
 
 
-def new_call(tapes):
-    hub = Mock(open=lambda route, stream, record, party: tapes.open(stream))
-    return Call(hub, "route", None)
+def new_line(tapes):
+    hub = Mock(
+        settings=Mock(idle_seconds=60), open=lambda route, stream, record, party: tapes.open(stream)
+    )
+    line = Line(call := Call(hub, "route", None))
+    line.site = call
+    return line
 
 
 def audiosocket(data):
-    frames = Frames(new_call(tapes := Tapes()))
+    frames = Frames(new_line(tapes := Tapes()))
     for piece in data.split(NEXT):
         frames.feed(piece)
         frames.flush()
@@ -213,7 +218,7 @@ def websocket(data):
     """The dialect's name, then messages: text unless they start with a zero."""
     name, *messages = data.split(NEXT)
     if dialect_type := DIALECTS.get(name.decode(errors="replace")):
-        dialect = dialect_type(new_call(tapes := Tapes()), {})
+        dialect = dialect_type(new_line(tapes := Tapes()), {})
         for message in messages:
             dialect.call.heard_at += 0.5
             if message.startswith(b"\0"):

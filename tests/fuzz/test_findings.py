@@ -132,7 +132,7 @@ def test_an_encoding_name_is_a_short_token(name):
 
 
 def converse(gateway, opening, audio):
-    dialect = DIALECTS[gateway](targets.new_call(tapes := Tapes()), {})
+    dialect = DIALECTS[gateway](targets.new_line(tapes := Tapes()), {})
     dialect.on_text(json.dumps(opening))
     dialect.on_binary(audio) if isinstance(audio, bytes) else dialect.on_text(json.dumps(audio))
     dialect.close(None)

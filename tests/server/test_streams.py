@@ -26,6 +26,7 @@ from laidline_stream.server.calls import Call
 from laidline_stream.server.gateways import DIALECTS
 from laidline_stream.server.gateways.audiosocket import Frames
 from laidline_stream.server.hub import Hub
+from laidline_stream.server.line import Line
 from laidline_stream.server.routes.sockets import MAX_MESSAGE_BYTES
 from laidline_stream.server.settings import Settings
 from laidline_stream.streams import StreamSet
@@ -74,13 +75,13 @@ def test_only_real_loss_counts_however_two_tracks_are_numbered(plain, shared, wo
         if shared:
             fields["chunk"] = n + 1
     del messages[200 : 200 + 2 * dropped]
-    dialect = DIALECTS["twilio"](call := offline_call("twilio"), {})
+    dialect = DIALECTS["twilio"](line := offline_line("twilio"), {})
     for n, message in enumerate([twilio_start(), *messages]):
-        call.heard_at = 0.01 * n
+        line.heard_at = 0.01 * n
         dialect.on_text(json.dumps(message))
     dialect.close(None)
-    call.hub.sinks.append((events := []).append)
-    call.hub.streams.close()
+    line.site.hub.sinks.append((events := []).append)
+    line.site.hub.streams.close()
     assert [e.lost_seconds for e in events] == [pytest.approx(0.02 * dropped, abs=0.021)] * 2
 
 
@@ -215,36 +216,44 @@ async def test_audiosocket(running, marked):
     assert (summary.verdict, summary.call_id, summary.t) == ("verified", CALL_ID, 9)
 
 
-def offline_call(route):
+def offline_line(route):
     hub = Hub(Settings(), [KEY])
     hub.pipeline.streams = StreamSet([KEY], carrier="ripple")
-    return Call(hub, route, None)
+    line = Line(call := Call(hub, route, None))
+    line.site = call
+    return line
 
 
 @pytest.mark.parametrize(
     ("declared", "sent", "verdict"),
     [(8000, 8000, "unmarked"), (8000, 16000, "undecodable"), (16000, 8000, "undecodable")],
 )
-def test_a_wrong_rate_shows_in_the_pace(declared, sent, verdict):
-    call = offline_call("freeswitch")
-    dialect = DIALECTS["freeswitch"](call, {"rate": str(declared)})
+@pytest.mark.parametrize("reads", [range(300), [0, *range(3, 300, 20)]], ids=["eager", "napping"])
+def test_a_wrong_rate_shows_in_the_pace(declared, sent, verdict, reads):
+    line = offline_line("freeswitch")
+    dialect = DIALECTS["freeswitch"](line, {"rate": str(declared)})
     for n, frame in enumerate(frames(speech(sent, 6), rate=sent)):
-        call.heard_at = 0.02 * n
+        line.heard_at = 0.02 * n
         dialect.on_binary(frame)
+        if n in reads:
+            dialect.flush()
     dialect.close(None)
-    call.hub.sinks.append((events := []).append)
-    call.hub.streams.close()
+    line.site.hub.sinks.append((events := []).append)
+    line.site.hub.streams.close()
     assert events[-1].verdict == verdict
 
 
 @given(st.lists(st.integers(0, 3300), max_size=12))
 def test_audiosocket_frames_may_be_cut_anywhere(cuts):
     data = b"".join(audiosocket_script(frames(np.zeros(1600))))
-    reader = Frames(call := offline_call("audiosocket"))
+    reader = Frames(line := offline_line("audiosocket"))
     for start, end in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
         reader.feed(data[start:end])
     reader.close()
-    assert (call.call_id, call.hub.streams.backlog.seconds) == (CALL_ID, pytest.approx(0.2))
+    assert (line.site.call_id, line.site.hub.streams.backlog.seconds) == (
+        CALL_ID,
+        pytest.approx(0.2),
+    )
 
 
 VALUES = st.sampled_from(
@@ -257,13 +266,13 @@ OBJECTS = st.dictionaries(st.sampled_from(FIELDS.split()), VALUES, max_size=5)
 @given(st.lists(st.tuples(st.sampled_from(["start", "media", "MEDIA_START"]), OBJECTS), max_size=5))
 def test_no_message_makes_a_dialect_raise(messages):
     for route, dialect_class in DIALECTS.items():
-        dialect = dialect_class(call := offline_call(route), {})
+        dialect = dialect_class(line := offline_line(route), {})
         for event, fields in messages:
             nested = {"start": {"mediaFormat": fields}, "media": {"payload": "AAAA", **fields}}
             dialect.on_text(json.dumps({"event": event, **fields, **nested}))
             dialect.on_binary(b"\1\2\3")
         dialect.close(None)
-        assert all(entry.inlet.closed for entry in call.hub.board.newest_first())
+        assert all(entry.inlet.closed for entry in line.site.hub.board.newest_first())
 
 
 async def test_many_calls_at_once_beside_a_stalled_peer(running, marked):

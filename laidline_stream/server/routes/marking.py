@@ -125,7 +125,7 @@ class Marking:
             elif message.type is WSMsgType.PING:
                 await socket.pong(message.data)
             elif message.type is not WSMsgType.PONG:
-                sockets.fault_in(message, self._hub)
+                sockets.fault_in(message, call)
                 return
 
     async def _obey(self, speech: Speech, text: str) -> None:
