@@ -45,7 +45,7 @@ async def test_each_gateway_gets_the_verdicts_of_detect(running, gateway, marked
     if gateway in ("plivo", "vonage", "jambonz", "freeswitch"):  # lossless
         pcm = np.frombuffer(b"".join(frames(marked)), "<i2")
         assert facts(running.events) == facts(detect(pcm))
-    (summary,) = await running.call(gateway, script(gateway, plain[:32000]))
+    (summary,) = await running.call(gateway, script(gateway, plain))
     assert summary.verdict == "unmarked"
 
 

@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import signal
@@ -36,19 +37,20 @@ def test_real_portaudio_on_a_virtual_card(tmp_path, key_file, hidden):
     line = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
     assert b"virtual_line" in subprocess.run([*program, "--list-devices"], **run).stdout
 
+    # ALSA pads a short read, so all the speech must be there before it is asked for.
+    fcntl.fcntl(line, fcntl.F_SETPIPE_SZ, 1 << 20)
+    os.write(line, b"".join(frames(mark(speech(16000, 10), 16000), rate=16000)))
     over = threading.Event()
 
     def play():
-        blocks = frames(mark(speech(16000, 10), 16000), rate=16000)
         while not over.wait(0.002):
             with suppress(BlockingIOError):
-                os.write(line, blocks[0] if blocks else bytes(640))
-                del blocks[:1]
+                os.write(line, bytes(640))
 
     options = ["mic:virtual", "--rate=16000", "--key", key_file, "--carrier=ripple", "--json"]
     with subprocess.Popen([*program, *options], **run) as process:
         (player := threading.Thread(target=play)).start()
-        (watchdog := threading.Timer(200, process.kill)).start()
+        (watchdog := threading.Timer(120, process.kill)).start()
         try:
             while json.loads(process.stdout.readline())["event"] != "verified":
                 pass

@@ -45,7 +45,9 @@ BANKS = 2
 _PATHS_PER_HOUR = BANKS * FRAMES * 3600 * layout.RATE / layout.HOP
 THRESHOLD = math.log(_PATHS_PER_HOUR / 1e-3)
 # What a block adds to the score if every pilot in it is heard beyond doubt.
-MOST_BLOCK_NATS = BLOCK_HOPS / layout.PHASES * layout.PILOT_SLOTS.shape[1] * math.log1p(TRUST)
+MOST_BLOCK_NATS: float = (
+    BLOCK_HOPS / layout.PHASES * layout.PILOT_SLOTS.shape[1] * math.log1p(TRUST)
+)
 
 _PILOTS = np.zeros((layout.CHIPS, FRAMES), np.float32)
 for _slots in layout.PILOT_SLOTS.T:

@@ -23,7 +23,7 @@ _HANG_UP, _UUID, _DTMF, _ERROR = 0x00, 0x01, 0x03, 0xFF
 _RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000, 96000, 192000)
 _AUDIO = {0x10 + n: WireFormat("S16LE", rate) for n, rate in enumerate(_RATES)}
 _READ_BYTES = 1 << 16
-_TURN_BYTES = 1 << 13  # in one turn of the event loop; it may be 2,700 frames
+_TURN_BYTES = 1 << 12  # in one turn of the event loop; it may be 800 frames
 
 
 class Frames:
