@@ -1,6 +1,7 @@
 BIN := .venv/bin
 STOCK := .venv-stock/bin
 SETUP := pyproject.toml .python-version
+PRODUCT := laidline_stream codecs/laidline_codecs
 EXTRAS := all,pesq,pyaudio,pipecat,livekit,train
 
 .PHONY: demo test lint stock
@@ -17,6 +18,8 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin $(PRODUCT)
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 $(PRODUCT)
 
 stock: .venv-stock/.done
 

@@ -94,6 +94,9 @@ class Tape:
         self.gaps.append((round(self.seconds, 3), round(seconds, 3), cause))
         self.seconds += seconds
 
+    def can_do_without(self, seconds):
+        return False
+
     def undecodable(self, cause):
         self.cause = cause
 

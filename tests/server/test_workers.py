@@ -60,7 +60,7 @@ async def test_workers_give_the_same_events_and_outlive_a_death(start, marked, p
         status = await scored(running, name, 7.9)
         assert status["state"] == ("verified" if audio is marked else "listening")
     first, second = running.server.hub.workers.ready
-    assert (first.load, second.load) == (3, 2)
+    assert (first.load, second.load) == (4, 3)  # with the shared RTP port
     second.process.terminate()  # ignored, since a service manager signals every process
     first.process.kill()
     await running.until(lambda: running.metric("worker_deaths_total") == 1)
