@@ -55,6 +55,10 @@ def _finding(found: Fields) -> str:
     return f"{text}: {found['cause']}" if found.get("cause") else text
 
 
+def _stream(found: Fields) -> str:
+    return f"{found['stream']} ({found['party']})" if found.get("party") else str(found["stream"])
+
+
 def _lines(card: Card, said: Fields) -> Iterator[str]:
     yield f"signed   by {card.name} ({card.url}) at {iso_time(said['iat'])}; the signature holds"
     yield f"call     {said['call_id'] or said['name']}, record {said['record']}"
@@ -67,11 +71,11 @@ def _lines(card: Card, said: Fields) -> Iterator[str]:
         yield "warning  part of the record was lost, so a stream or its verdict may be missing"
     yield f"verdict  {_finding(said)}{' (so far)' * said['in_progress']}"
     for summary in said["summaries"]:
-        yield f"stream   {summary['stream']}: {_finding(summary)}"
+        yield f"stream   {_stream(summary)}: {_finding(summary)}"
         for span in summary["spans"]:
             yield f"         {span['start']:.1f}-{span['end']:.1f} s {_finding(span)}"
     for stream in said["unfinished"]:
-        yield f"stream   {stream['stream']}, unfinished: {_finding(stream)}"
+        yield f"stream   {_stream(stream)}, unfinished: {_finding(stream)}"
 
 
 def run(args: argparse.Namespace) -> int:

@@ -169,7 +169,8 @@ class RtpStream:
 
     def can_wait(self, now: float) -> bool:
         """Whether it has had only runs, and those with what is due by `now` can bring no event."""
-        return self.inlet.can_do_without(self._run_seconds + now - self.heard_at)
+        seconds = self._run_seconds
+        return seconds < math.inf and self.inlet.can_do_without(seconds + now - self.heard_at)
 
     def _push_unusual(self, packet: wire.RtpPacket, arrival: float) -> None:
         if self._undecided and self._undecided[0] == packet:  # as a mirror shows it again

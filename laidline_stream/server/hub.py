@@ -12,10 +12,11 @@ from laidline_stream.base.events import Event, Summary
 from laidline_stream.carriers import Models
 from laidline_stream.ledger import Ledger, MarkingFailed, Record
 from laidline_stream.live.jobs import on_fault
+from laidline_stream.live.naps import LEAST_STREAMS
 from laidline_stream.live.pipeline import Pipeline
 from laidline_stream.live.workers import ScoringProcesses
 from laidline_stream.payload.keys import Key
-from laidline_stream.reading.inlet import Inlet
+from laidline_stream.reading.inlet import MOST_KEPT_BACK_SECONDS, Inlet
 from laidline_stream.reading.settings import LIVE_MAX_AGE
 from laidline_stream.server.board import Board, CallRecord
 from laidline_stream.server.calls import Call
@@ -203,6 +204,12 @@ class Hub:
         finally:
             stop_ticks()
         await self.workers.catch_up()
+
+    async def read_kept_back(self, streams: Iterable[Inlet]) -> None:
+        """Before streams are cut off: audio that has come may still wait to be read."""
+        napping = len(self.streams) >= LEAST_STREAMS
+        if any(napping or inlet.stream in self.lone_streams for inlet in streams):
+            await asyncio.sleep(MOST_KEPT_BACK_SECONDS + self.pipeline.tick_seconds)
 
     async def end_idle_calls(self) -> None:
         while True:

@@ -14,11 +14,9 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.integrations.voice import warm_carrier
 from laidline_stream.ledger.threads import off_loop
 from laidline_stream.live.jobs import route_fault
-from laidline_stream.live.naps import LEAST_STREAMS
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
 from laidline_stream.payload.keys import Key, Keyring
-from laidline_stream.reading.inlet import MOST_KEPT_BACK_SECONDS
 from laidline_stream.server.app import build_app
 from laidline_stream.server.gateways.audiosocket import AudioSocket
 from laidline_stream.server.hub import Hub
@@ -165,7 +163,7 @@ class Server:
             self.urls["audiosocket"] = f"audiosocket://{where}"
 
     async def _end_calls(self) -> None:
-        napping = len(self.hub.streams) >= LEAST_STREAMS
-        await asyncio.sleep(_LAST_READS_SECONDS + napping * MOST_KEPT_BACK_SECONDS)
+        await asyncio.sleep(_LAST_READS_SECONDS)
+        await self.hub.read_kept_back(self.hub.streams.inlets.values())
         self.hub.draining = True
         await self.hub.end_calls(self.hub.calls, "the server is shutting down")

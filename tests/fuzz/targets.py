@@ -220,7 +220,7 @@ def websocket(data):
     if dialect_type := DIALECTS.get(name.decode(errors="replace")):
         dialect = dialect_type(new_line(tapes := Tapes()), {})
         for message in messages:
-            dialect.call.heard_at += 0.5
+            dialect.line.heard_at += 0.5
             if message.startswith(b"\0"):
                 dialect.on_binary(message[1:])
             else:

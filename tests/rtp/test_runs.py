@@ -71,7 +71,7 @@ def test_a_steady_call_is_pushed_a_packet_at_a_time_only_as_it_begins(monkeypatc
     pushes, push = [], RtpStream.push
     monkeypatch.setattr(RtpStream, "push", lambda *args: pushes.append(push(*args)))
     tapes, counts = heard(ticks_of({}, 10), in_runs=True)
-    assert (len(tapes), counts.datagrams, len(pushes)) == (3, 150, 30)
+    assert (len(tapes), counts.datagrams, len(pushes)) == (3, 150, 60)
 
 
 @pytest.mark.parametrize("batched", {False, datagrams.IS_BATCHED})

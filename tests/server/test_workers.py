@@ -77,8 +77,10 @@ async def test_workers_give_the_same_events_and_outlive_a_death(start, marked, p
         "bot": ("verified", 8, 0),
         "late": ("identified", 16, 8),  # nobody heard its first half
     }
-    for name in ("found", "bot"):  # spans outlive their worker
-        assert [(span.verdict, span.id) for span in ends[name].spans] == [("verified", 77)]
+    assert [(span.verdict, span.id) for span in ends["bot"].spans] == [("verified", 77)]
+    kept, *unjudged = ends["found"].spans  # spans outlive their worker
+    assert (kept.verdict, kept.id, kept.start < 0.5, kept.end > 6) == ("verified", 77, True, True)
+    assert {span.verdict for span in unjudged} <= {"identified"}
     late = [span for span in ends["late"].spans if span.verdict == "verified"]
     assert late and min(span.start for span in late) >= 7.9
     assert (ends["found"].id, ends["unseen"].cause) == (77, workers.DIED)
