@@ -1,7 +1,6 @@
 """A worker process. It scores the server's rounds, and runs jobs on sockets that it is handed."""
 
 import asyncio
-import importlib
 import os
 import signal
 import socket
@@ -31,9 +30,8 @@ async def _serve() -> None:
     asyncio.get_running_loop().set_exception_handler(route_fault)
     messages, carrier = socket.socket(fileno=0), socket.socket(fileno=int(sys.argv[1]))
     link = Link(*await asyncio.open_connection(sock=messages), carrier)
-    options, modules = await link.receive()
-    for module in modules:  # now, rather than while calls wait
-        importlib.import_module(module)
+    options, prepare = await link.receive()
+    prepare()
 
     def cpu_seconds() -> float:
         return time.process_time() - ready_at

@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -61,16 +61,16 @@ class Worker:
 class ScoringProcesses:
     """Each worker has one round at a time, and none waits for another.
 
-    `modules` are those that hold the jobs which they will be given.
+    Each runs `prepare` as it starts, to load what its jobs would otherwise wait for.
     """
 
-    def __init__(self, count: int, modules: Sequence[str] = ()) -> None:
+    def __init__(self, count: int, prepare: Callable[[], None]) -> None:
         self.count = count
         self.ready: list[Worker] = []
         self.posted: dict[int, tuple[Posting[Any], int]] = {}  # by the inlet's number
         self.deaths = 0
         self.cpu_seconds = 0.0
-        self._modules = modules
+        self._prepare = prepare
         self._seats: dict[int, Worker] = {}  # likewise, of the other inlets
         self._jobs = itertools.count()
         self._failed_starts = 0
@@ -191,7 +191,7 @@ class ScoringProcesses:
         worker = Worker(slot, process, link)
         try:
             with closing(link):
-                link.send((self._streams.options, self._modules))
+                link.send((self._streams.options, self._prepare))
                 await asyncio.wait_for(link.receive(), START_SECONDS)
                 await self._serve(worker)
         finally:

@@ -1,6 +1,7 @@
 """What every route shares: the pipeline, the limit on calls, and where events go."""
 
 import asyncio
+import importlib
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -18,7 +19,7 @@ from laidline_stream.live.workers import ScoringProcesses
 from laidline_stream.payload.keys import Key
 from laidline_stream.reading.inlet import MOST_KEPT_BACK_SECONDS, Inlet
 from laidline_stream.reading.settings import LIVE_MAX_AGE
-from laidline_stream.server.board import Board, CallRecord
+from laidline_stream.server.board import UPLOAD, Board, CallRecord, Entry
 from laidline_stream.server.calls import Call
 from laidline_stream.server.connections import SHORTAGE, Connections, descriptors_are_short
 from laidline_stream.server.feed import Feed
@@ -27,21 +28,25 @@ from laidline_stream.server.keeping import Keeper
 from laidline_stream.server.metrics import LedgerTotals, Metrics
 from laidline_stream.server.refusals import Refusals, Seldom
 from laidline_stream.server.settings import Settings
+from laidline_stream.sources.rtp import warm_sockets
 from laidline_stream.streams import ReadingOptions, StreamSet
 
-_JOB_MODULES = tuple(
-    f"laidline_stream.server.{name}"
-    for name in ("media", "shared_port", "gateways.audiosocket", "routes.websockets")
-)
+_DRAINED = ("rtp", "sip", "whip", UPLOAD)  # routes that read all that has come as a call ends
 
 log = logging.getLogger(__name__)
+
+
+def _prepare_worker() -> None:
+    for jobs in ("shared_port", "gateways.audiosocket", "routes.websockets"):
+        importlib.import_module(f"laidline_stream.server.{jobs}")
+    warm_sockets()
 
 
 class Hub:
     def __init__(
         self, settings: Settings, keys: Iterable[Key], **options: Unpack[ReadingOptions]
     ) -> None:
-        self.workers = ScoringProcesses(settings.workers, _JOB_MODULES)
+        self.workers = ScoringProcesses(settings.workers, _prepare_worker)
         scoring = self.workers if settings.workers else None
         self.upload_max_age = options.get("max_age")  # a recording is old by nature
         options.setdefault("max_age", LIVE_MAX_AGE)
@@ -205,10 +210,10 @@ class Hub:
             stop_ticks()
         await self.workers.catch_up()
 
-    async def read_kept_back(self, streams: Iterable[Inlet]) -> None:
+    async def read_kept_back(self, entries: Iterable[Entry]) -> None:
         """Before streams are cut off: audio that has come may still wait to be read."""
-        napping = len(self.streams) >= LEAST_STREAMS
-        if any(napping or inlet.stream in self.lone_streams for inlet in streams):
+        naps = len(self.streams) >= LEAST_STREAMS
+        if any(e.name in self.lone_streams or (naps and e.route not in _DRAINED) for e in entries):
             await asyncio.sleep(MOST_KEPT_BACK_SECONDS + self.pipeline.tick_seconds)
 
     async def end_idle_calls(self) -> None:

@@ -25,7 +25,7 @@ from laidline_stream.server.settings import Address, Settings
 from laidline_stream.server.shared_port import SharedPort
 from laidline_stream.server.sip.recorder import Recorder
 from laidline_stream.server.webhooks import Webhook
-from laidline_stream.sources.rtp import RtpSource
+from laidline_stream.sources.rtp import RtpSource, warm_sockets
 from laidline_stream.streams import ReadingOptions
 
 _ORDER = ("http", "audiosocket", "rtp", "sip", "sips")
@@ -87,6 +87,7 @@ class Server:
             loop.set_exception_handler(route_fault)
             stack.push_async_callback(off_loop, hub.ledger.close)
             await hub.keeper.open()
+            await asyncio.to_thread(warm_sockets)
             if hub.mark_keys:
                 await asyncio.to_thread(warm_carrier, hub.mark_models)
             for hook in hooks:
@@ -164,6 +165,6 @@ class Server:
 
     async def _end_calls(self) -> None:
         await asyncio.sleep(_LAST_READS_SECONDS)
-        await self.hub.read_kept_back(self.hub.streams.inlets.values())
+        await self.hub.read_kept_back(self.hub.board.newest_first())
         self.hub.draining = True
         await self.hub.end_calls(self.hub.calls, "the server is shutting down")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from laidline_stream.base.errors import LaidlineError
 from laidline_stream.net import udp
 from laidline_stream.net.allow import AllowList
+from laidline_stream.reading.inlet import Inlet
 from laidline_stream.rtp import RtpCounts, RtpDemux, RtpOptions
 from laidline_stream.rtp.candidates import Flow
 from laidline_stream.rtp.demux import IDLE_SECONDS, MAX_STREAMS, Rtcp
@@ -40,6 +41,16 @@ async def end_streams(demux: RtpDemux, pipeline: Intake) -> None:
         await pipeline.room(inlet := demux.streams[0].inlet)
         if inlet.pending_seconds >= PENDING_SECONDS:  # scoring has failed, and will say why
             break
+
+
+@functools.cache
+def warm_sockets() -> None:
+    """Compile the kernels that read datagrams, before a call has to wait for that."""
+    feed_batch(
+        RtpDemux(lambda stream, call_id=None: Inlet.refused(stream)),
+        datagrams.empty_batch(),
+        lambda: None,
+    )
 
 
 class RtpSource:
@@ -90,6 +101,7 @@ class RtpSource:
         if not self._sockets:
             self._sockets = await udp.bind_rtp(*self._address, self._allow)
             self._address = self._sockets[0].getsockname()[:2]
+            warm_sockets()
         return self._address
 
     def update(self, options: RtpOptions) -> None:

@@ -145,6 +145,14 @@ def _collect(
     return data, rows
 
 
+def empty_batch() -> Batch:
+    """Made the way that others are, which compiles the kernel."""
+    if not IS_BATCHED:
+        return Batch(np.empty(0, np.uint8), np.empty((0, COLUMNS), np.int64))
+    slots = _slots()
+    return Batch(*_collect(slots.buffers, slots.parts, slots.headers, 0, 0, 0))
+
+
 class BatchReader:
     """Of one socket that does not block."""
 

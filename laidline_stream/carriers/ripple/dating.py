@@ -19,6 +19,7 @@ from laidline_stream.payload.ordered import likeliest_message
 type Numbers = NDArray[np.int64]
 
 _FRAMES, _CHIP_OF = layout.PATTERN_FRAMES, binding.CHIP_OF.copy()
+_BITS = (np.arange(256)[:, None] >> np.arange(8) & 1).astype(np.float32)
 _LEAST_RUN_NATS = 5.0  # a shorter run may be placed wrongly
 # What each guess costs, in nats: of the era, and of the step after a break in the pattern.
 _RECENT_ERA, _ANY_ERA = 1.5, ERA_BITS * np.log(2)
@@ -158,7 +159,7 @@ def _is_turned(pad: Bits, salt: int) -> bool:
 def _date(
     frames: Table, steps: Numbers, pads: Bits, first_salt: int, salts: int, first_step: int | None
 ) -> tuple[int, Numbers, Floats, float]:
-    """Weighs each run under each step's pad and each salt. Returns a `Dating`'s fields."""
+    """Weighs each run under each step's pad and one salt, or all. Returns a `Dating`'s fields."""
     runs, run_of = runs_of(frames)
     nats = np.zeros((len(runs), len(steps), salts), np.float32)
     for n in range(len(frames)):
@@ -168,8 +169,13 @@ def _date(
             straight, turned = np.float32(np.log1p(bet)), np.float32(np.log1p(-bet))
             for step in range(len(steps)):
                 pad, row = pads[step, _CHIP_OF[frame.frame]], nats[run_of[n], step]
-                for i in range(salts):
-                    row[i] += turned if _is_turned(pad, first_salt + i) else straight
+                if salts == 1:
+                    row[0] += turned if _is_turned(pad, first_salt) else straight
+                    continue
+                for byte in range(len(pad)):  # eight salts at once, which vectorises
+                    bits = _BITS[pad[byte]]
+                    for i in range(8):
+                        row[8 * byte + i] += straight + bits[i] * (turned - straight)
     if first_step is not None:
         for step in range(len(steps)):
             nats[0, step] -= np.float32(_ANY_STEP_UNBROKEN * (steps[step] != first_step))

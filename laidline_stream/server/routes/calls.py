@@ -86,7 +86,7 @@ class Calls:
             call = upload if upload and upload.live else None
         if not call:
             return await self._one(request)
-        await hub.read_kept_back(entry.inlet for entry in call.entries if entry.inlet)
+        await hub.read_kept_back(call.entries)
         await hub.end_calls((c for c in hub.calls if c.call_id == call_id), "ended by request")
         for entry in list(call.entries):
             if entry.inlet:

@@ -18,9 +18,9 @@ FAMILIES = {
     "clean": 0.7,
     "noise": 3.3,
     "room": 3.6,
-    "codec": 6.0,
+    "codec": 7.5,
     "room+codec": 1.7,
-    "room+suppressor": 1.0,
+    "room+suppressor": 0.7,
     "room+noise": 0.4,
     "noise+suppressor": 0.5,
     "noise+codec": 0.6,
@@ -28,7 +28,7 @@ FAMILIES = {
     "codec+codec": 0.5,
 }
 CODECS = {
-    "amr-nb:4.75": 5.5,
+    "amr-nb:4.75": 9.0,
     "amr-nb:5.9": 0.7,
     "amr-nb:7.4": 1.0,
     "amr-nb:12.2": 1.0,
