@@ -68,7 +68,8 @@ def _quantise(audio: Floats, out: np.typing.NDArray[np.int16]) -> None:
 
 def to_int16(audio: Floats) -> np.typing.NDArray[np.int16]:
     out = np.empty(audio.shape, np.int16)
-    _quantise(audio.ravel(), out.ravel())
+    if len(out):
+        _quantise(audio.ravel(), out.ravel())
     return out
 
 

@@ -65,6 +65,10 @@ class Binder(Protocol):
 class Embedder(Protocol):
     """Computes the mark for one stream. `Marker` adds it, and guards silence and headroom."""
 
+    @property
+    def wanted_samples(self) -> int:
+        """Feeding it fewer would do nothing, so they may be gathered first."""
+
     def feed(self, audio: Floats) -> Floats:
         """Return the next stretch of the mark, sample for sample with the input, but later."""
 

@@ -3,7 +3,10 @@
 Their rate, hop and window are part of ripple's format.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from laidline_stream.base.arrays import Floats
 from laidline_stream.base.jit import kernel, wide_vectors
@@ -35,5 +38,10 @@ def spectra_of(audio: Floats) -> Floats:
     streams, length = audio.shape
     frames = np.empty((streams, (length - OVERLAP) // HOP, WINDOW), np.float32)
     _cut_frames(audio, frames)
-    # Unless it has a scale to apply, NumPy works in doubles, which takes four times as long.
-    return np.fft.rfft(frames, norm="forward").view(np.float32)
+    floats: Floats = real_fft(frames).view(np.float32)
+    return floats
+
+
+def real_fft(frames: Floats) -> NDArray[Any]:
+    """Over the frames' length. With no scale to apply NumPy would work in doubles, far slower."""
+    return np.fft.rfft(frames, norm="forward")

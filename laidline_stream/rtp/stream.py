@@ -72,7 +72,7 @@ class RtpStream:
         self._good = self._bad = 0
         self._seconds = 0.0  # delivered
         self._largest = 0  # payload
-        self._run_seconds = math.inf  # since the last delivery; infinite if other packets came too
+        self._kept_seconds = math.inf  # undelivered; infinite after a packet that was not due
         self._bad_run: list[bytes] = []
         self._good_before_run = 0
         self._bad_cause: str | None = None
@@ -122,7 +122,7 @@ class RtpStream:
     def push(
         self, payload_type: int, sequence: int, timestamp: int, payload: bytes, arrival: float
     ) -> None:
-        self._run_seconds = math.inf
+        kept, self._kept_seconds = self._kept_seconds, math.inf
         try:
             codec = self._codecs.get(payload_type)
             if codec is None or not payload:
@@ -138,9 +138,11 @@ class RtpStream:
             self._good += 1
             if len(payload) > self._largest:
                 self._largest = len(payload)
-            self.jitter.push(
-                sequence, timestamp, arrival, (codec, payload, ticks), ticks, codec.clock_rate
-            )
+            coded, rate = (codec, payload, ticks), codec.clock_rate
+            if self.jitter.push_run(sequence, timestamp, arrival, coded, ticks, rate):
+                self._kept_seconds = kept + ticks / rate
+            else:
+                self.jitter.push(sequence, timestamp, arrival, coded, ticks, rate)
         except Exception as error:
             self._fail(error)
 
@@ -164,12 +166,12 @@ class RtpStream:
             return False
         self._good += packets
         self._largest = max(self._largest, ticks)
-        self._run_seconds += ticks / rate
+        self._kept_seconds += ticks / rate
         return True
 
     def can_wait(self, now: float) -> bool:
-        """Whether it has had only runs, and those with what is due by `now` can bring no event."""
-        seconds = self._run_seconds
+        """Whether what it holds, with what is due by `now`, can bring no event."""
+        seconds = self._kept_seconds
         return seconds < math.inf and self.inlet.can_do_without(seconds + now - self.heard_at)
 
     def _push_unusual(self, packet: wire.RtpPacket, arrival: float) -> None:
@@ -253,7 +255,7 @@ class RtpStream:
         if self.inlet.closed:
             self.jitter.ready.clear()
         if self.jitter.is_steady and not (self.jitter.ready or self._undecided):
-            self._run_seconds = 0.0
+            self._kept_seconds = 0.0
 
     def _fail(self, error: Exception) -> None:
         self.failed = True

@@ -46,11 +46,8 @@ async def end_streams(demux: RtpDemux, pipeline: Intake) -> None:
 @functools.cache
 def warm_sockets() -> None:
     """Compile the kernels that read datagrams, before a call has to wait for that."""
-    feed_batch(
-        RtpDemux(lambda stream, call_id=None: Inlet.refused(stream)),
-        datagrams.empty_batch(),
-        lambda: None,
-    )
+    demux = RtpDemux(lambda stream, call_id=None: Inlet.refused(stream))
+    feed_batch(demux, datagrams.empty_batch(), lambda: None)
 
 
 class RtpSource:

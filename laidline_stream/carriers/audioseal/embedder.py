@@ -28,6 +28,8 @@ class AudioSealEmbedder:
     Flushed turns played back to back then need no new search, and short ones add up to a payload.
     """
 
+    wanted_samples = 0
+
     def __init__(
         self, network: GeneratorNetwork, engine: Engine, causal: bool, word: Bits, sample_rate: int
     ) -> None:

@@ -5,6 +5,7 @@ A 40 ms window has bins 25 Hz apart at any rate, so nothing is resampled, and th
 """
 
 import copy
+import math
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from laidline_stream.base.arrays import Floats
 from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.ripple import layout
 from laidline_stream.carriers.ripple.network import Network
+from laidline_stream.carriers.spectra import real_fft
 
 FRAMES_PER_SECOND = layout.RATE // layout.FRAME
 # A network call costs far more than a frame does, so frames gather until this much is
@@ -72,6 +74,7 @@ class RippleEmbedder:
         self._network = network
         self._rate = sample_rate
         self._window = layout.marker_window(2 * sample_rate // FRAMES_PER_SECOND)
+        self._scaled_window = self._window * np.float32(len(self._window))
         self._chips = chips
         self._in_turn = False
         self._state: Floats = np.zeros((1, network.state_size), np.float32)
@@ -81,6 +84,11 @@ class RippleEmbedder:
         self._waiting: Any = np.zeros((layout.MARKER_LOOKAHEAD, layout.MARKER_BINS), np.complex64)
         self._overlap: Floats = np.zeros(len(self._window), np.float32)
         self._spent = self._unshaped()  # mark samples to come that belong to no audio still held
+
+    @property
+    def wanted_samples(self) -> int:
+        # A turn's first audio dates it, and so cannot wait.
+        return math.ceil(MOST_HELD_SECONDS * self._rate) - self._unshaped() if self._in_turn else 0
 
     def feed(self, audio: Floats) -> Floats:
         if len(audio) and not self._in_turn:
@@ -123,8 +131,8 @@ class RippleEmbedder:
         """Analyse `count` frames. Arrays are replaced, never changed: `flush` works on a copy."""
         first, size = self._frame, len(self._window)
         frames = np.empty((count, size), np.float32)
-        self._audio = _cut_frames(self._audio, first, self._rate, self._window, frames)
-        spectra = np.concatenate((self._waiting, np.fft.rfft(frames)[:, : layout.MARKER_BINS]))
+        self._audio = _cut_frames(self._audio, first, self._rate, self._scaled_window, frames)
+        spectra = np.concatenate((self._waiting, real_fft(frames)[:, : layout.MARKER_BINS]))
         fresh = spectra[layout.MARKER_LOOKAHEAD :].view(np.float32)
         factors, self._state = self._network.run(
             spectrum=fresh[None], chips=self._chips.after(first, fresh)[None], state=self._state
