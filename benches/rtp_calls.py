@@ -4,10 +4,12 @@ Every call is speech without a break, in 20 ms packets from its own port, and on
 The cost is the listening process's whole CPU time (from /proc, so Linux only), sockets and JSON
 included. Latency runs from sending the packet that holds an event's `t` to reading its line.
 
-    python benches/rtp_calls.py [--at-once] [CALLS...]
+    python benches/rtp_calls.py [--at-once] [--all-marked] [CALLS...]
 
 All calls open together, and their marks begin 2 to 8 s in, under the steady load. With --at-once
-they begin with the calls, so that every event falls in the rush of opening them.
+they begin with the calls, so that every event falls in the rush of opening them. A call that is
+marked from part of the way in should end `identified` or `mixed`. With --all-marked every call is
+marked throughout, and should end `verified`.
 
 With no counts it runs 100 calls, then 300, then 80 % of the calls that one core carries by the
 cost at 300. The whole listening process is held to one core.
@@ -42,14 +44,15 @@ PTIME = 0.02
 SLOTS = 10  # the calls' packets are spread over this many moments of each 20 ms
 
 
-def make_calls(key: Key, count: int, at_once: bool) -> list[list[bytes]]:
+def make_calls(key: Key, count: int, at_once: bool, all_marked: bool) -> list[list[bytes]]:
     talk = np.concatenate([read_mono(path, RATE) for path in speech_paths()])
     calls = []
     for n in range(count):
         audio = np.resize(np.roll(talk, -7919 * n), SECONDS * RATE)
         pcm = (audio * 32767).astype(np.int16)
-        if n % 10 == 0:
-            marker, start = Marker(key, n, RATE), 0 if at_once else int(RATE * (2 + 6 * n / count))
+        if all_marked or n % 10 == 0:
+            marker = Marker(key, n, RATE)
+            start = 0 if at_once or all_marked else int(RATE * (2 + 6 * n / count))
             pcm = np.concatenate([pcm[:start], marker.feed(pcm[start:]), marker.flush()])
         calls.append(list(packetize(pcm, ssrc=n)))
     return calls
@@ -104,9 +107,9 @@ def measure(key_file: Path, calls: list[list[bytes]]) -> tuple[float, float, lis
     return used / (len(calls) * SECONDS), grown / len(calls), latencies, verdicts
 
 
-def report(key: Key, key_file: Path, count: int, at_once: bool) -> float:
+def report(key: Key, key_file: Path, count: int, **marks: bool) -> float:
     """Prints a row, and returns the calls that a core carries."""
-    cost, size, latencies, verdicts = measure(key_file, make_calls(key, count, at_once))
+    cost, size, latencies, verdicts = measure(key_file, make_calls(key, count, **marks))
     cells = [
         count,
         f"{1000 * cost:.2f}",
@@ -120,20 +123,21 @@ def report(key: Key, key_file: Path, count: int, at_once: bool) -> float:
     return 1 / cost
 
 
-def main(calls: list[int], at_once: bool) -> None:
+def main(calls: list[int], **marks: bool) -> None:
     print(f"Stock AudioSeal, one pass: {1000 * detector_cost():.1f} CPU ms per audio second\n")
     print("| Calls | CPU ms per call-second | Calls a core | Against stock | MB a call ", end="")
     print("| Latency, ms: median / p99 / max | Verdicts |\n|---|---|---|---|---|---|---|")
     key = Key.generate(1)
     with tempfile.TemporaryDirectory() as folder:
         key.save(key_file := Path(folder, "bot.key"))
-        capacities = [report(key, key_file, count, at_once) for count in calls or (100, 300)]
+        capacities = [report(key, key_file, count, **marks) for count in calls or (100, 300)]
         if not calls:
-            report(key, key_file, round(0.8 * capacities[-1]), at_once)
+            report(key, key_file, round(0.8 * capacities[-1]), **marks)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", nargs="*", type=int)
     parser.add_argument("--at-once", action="store_true")
+    parser.add_argument("--all-marked", action="store_true")
     main(**vars(parser.parse_args()))

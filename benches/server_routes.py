@@ -73,7 +73,7 @@ class Bench:
     def __init__(self, http, ports, seconds, pid):
         self.http, self.ports, self.seconds, self.pid = http, ports, seconds, pid
         self.sent_at = defaultdict(list)  # by call, the time of each frame
-        self.latencies, self.verdicts = [], {}
+        self.latencies, self.verdicts, self.to_end = [], {}, []
 
     async def read_events(self, output):
         async for line in output:
@@ -116,7 +116,7 @@ class Bench:
             return partial(loop.sock_sendall, sock), messages
         if route == "rtp":
             name = f"127.0.0.1:{sock.getsockname()[1]}/{call_id[:8]}"
-        stack.push_async_callback(self.http.delete, f"/calls/{name}")
+        self.to_end.append(name)
         packets = packetize(to_int16(audio), ssrc=int(call_id[:8], 16))
         return partial(loop.sock_sendall, sock), list(packets)
 
@@ -130,8 +130,10 @@ class Bench:
                 for name, send, messages in calls[step % PHASES :: PHASES]:
                     self.sent_at[name].append(time.monotonic())
                     await send(messages[step // PHASES])
-            await asyncio.sleep(0.2)  # for the last round of scoring
-            return self.cpu_seconds() - before
+            await asyncio.sleep(1.2)  # for audio that waits to be scored with more
+            used, names, self.to_end = self.cpu_seconds() - before, self.to_end, []
+            await asyncio.gather(*(self.http.delete(f"/calls/{name}") for name in names))
+            return used
 
     async def publish(self, call_id, track, together):
         sent_at = self.sent_at[call_id[:8]]

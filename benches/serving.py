@@ -16,8 +16,9 @@ async def server(key, *options):
     command += [f"--{name}=127.0.0.1:0" for name in ("http", "audiosocket", "rtp")]
     with tempfile.TemporaryDirectory() as folder:
         key.save(path := Path(folder, "bot.key"))
+        apart = {**os.environ, "XDG_STATE_HOME": folder}  # from the user's own ledger
         process = await asyncio.create_subprocess_exec(
-            *command, f"--key={path}", stdout=PIPE, stderr=PIPE
+            *command, f"--key={path}", stdout=PIPE, stderr=PIPE, env=apart
         )
         try:
             line = (await process.stderr.readline()).decode()
