@@ -71,7 +71,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def _run(argv: Sequence[str]) -> int:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog=PROGRAM, description="Mark a voice bot's speech, and read the mark live from the call."
     )
@@ -83,8 +83,13 @@ def _run(argv: Sequence[str]) -> int:
             module = import_module(f"laidline_stream.cli.{name}")
             command.description = module.__doc__
             module.add_arguments(command)
-    args = parser.parse_args(argv or ["--help"])
-    status: int = module.run(args)
+            command.set_defaults(run_command=module.run)
+    return parser.parse_args(argv or ["--help"])
+
+
+def _run(argv: Sequence[str]) -> int:
+    args = parse(argv)
+    status: int = args.run_command(args)
     return status
 
 
