@@ -18,6 +18,7 @@ from support import need_program, speech
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = [page for page in PAGES if page.name.startswith(("README", "start-"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -27,16 +28,14 @@ def free_port(kind):
         return sock.getsockname()[1]
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", *(p.relative_to(ROOT) for p in ROOT.glob("docs/start-*"))], ids=str
-)
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
 def test_a_guide_runs_as_written(page, tmp_path):
     """A line that is all comment is something that its block must print."""
     need_program("ffmpeg", "ffmpeg")
     need_program("curl", "curl")
     rtp = free_port(socket.SOCK_DGRAM) & ~1
     ports = {"8080": free_port(socket.SOCK_STREAM), "40000": rtp, "40001": rtp + 1}
-    text = re.sub("|".join(ports), lambda port: str(ports[port[0]]), (ROOT / page).read_text())
+    text = re.sub("|".join(ports), lambda port: str(ports[port[0]]), page.read_text())
     write_audio(tmp_path / "speech.wav", [speech(16000, 8)], 16000, 1)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     here = {"cwd": tmp_path, "env": {**os.environ, "PATH": path}, "text": True}

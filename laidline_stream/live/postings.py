@@ -105,7 +105,10 @@ class Posting[J: Job[Any]]:
 
     def opened(self, stream: int, name: str, call_id: str | None, party: str | None) -> None:
         self._streams = stream + 1
-        inlet = Inlet.refused(name) if self._is_left else self._owner.open(name, call_id, party)
+        inlet = Inlet.refused(name)
+        if not self._is_left:
+            with self._owner.guard():
+                inlet = self._owner.open(name, call_id, party)
         if inlet.is_refused:
             self.steer(stream, inlet.take())
         else:
@@ -126,7 +129,8 @@ class Posting[J: Job[Any]]:
 
     def told(self, method: Callable[..., object], args: Any, named: Any) -> None:
         if not self._is_left:
-            method(self._owner, *args, **named)
+            with self._owner.guard():
+                method(self._owner, *args, **named)
 
     def ended(self, error: LaidlineError | str | None) -> None:
         self._link = None
