@@ -136,6 +136,7 @@ class WorkerSite(Site[Any]):
         with self.guard():
             match message:
                 case Order():
+                    self._host.note(self.job, "obeyed")  # which is sent after this turn
                     message.method(self._work, *message.args, **message.named)
                 case Steer() if inlet := self.inlets.get(message.stream):
                     inlet.obey(message.portion)

@@ -36,7 +36,8 @@ class Posting[J: Job[Any]]:
         self.job, self.slot = job, slot
         self._owner, self._workers = owner, workers
         self._link: Link | None = None
-        self._number = self._streams = 0
+        self._number = self._streams = self._unobeyed = 0
+        self._settled = asyncio.Event()
         self._inlets: dict[int, tuple[str, Inlet]] = {}  # with the name that the job asked for
         self._resumed: dict[int, Portion] = {}
         self._is_left = False  # by its owner
@@ -49,6 +50,13 @@ class Posting[J: Job[Any]]:
         method(self.job, *args, **named)
         if self._link:
             self._link.send(Order(self._number, method, args, named))
+            self._unobeyed += 1
+            self._settled.clear()
+
+    async def settled(self) -> None:
+        """Wait until its orders so far have taken effect."""
+        if self._unobeyed:
+            await self._settled.wait()
 
     async def run(self) -> None:
         """Returns once the job has ended, also when cancelled."""
@@ -132,8 +140,14 @@ class Posting[J: Job[Any]]:
             with self._owner.guard():
                 method(self._owner, *args, **named)
 
+    def obeyed(self) -> None:
+        self._unobeyed -= 1
+        if not self._unobeyed:
+            self._settled.set()
+
     def ended(self, error: LaidlineError | str | None) -> None:
-        self._link = None
+        self._link, self._unobeyed = None, 0
+        self._settled.set()
         self._ended.set_result(error)
 
     def _start(self, number: int) -> Start:

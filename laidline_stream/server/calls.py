@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Protocol
 
 from laidline_stream.live.jobs import Site
@@ -74,6 +74,11 @@ class Call(Site["Call"]):
         if call_id not in self._carried:
             self._carried[call_id] = self.hub.board.hold(self.route, call_id)
         return self._carried[call_id]
+
+    def carry_only(self, call_ids: Container[str | None]) -> None:
+        """Any other call that it has carried is over once its streams are."""
+        for call_id in [call_id for call_id in self._carried if call_id not in call_ids]:
+            self.hub.board.release(self._carried.pop(call_id))
 
     def open(self, stream: str, call_id: str | None = None, party: str | None = None) -> Inlet:
         inlet = self.hub.open(self.route, stream, self.record_for(call_id or None), party)

@@ -58,7 +58,7 @@ class PortJob[Owner]:
     async def run(self, site: Site[Owner]) -> None:
         self.site, self._counted = site, RtpCounts()
         on_fault.set(site.fail)
-        running = asyncio.create_task(self.source.run(self))
+        running = asyncio.create_task(self.source.run(self), eager_start=True)
         stop_reports = site.on_report(self._report)
         try:
             await asyncio.wait([running])

@@ -91,8 +91,9 @@ async def test_hold_a_new_sender_and_a_new_codec_leave_one_stream(recorder, pers
     assert summary.speech_seconds > 2.5 and not summary.lost_seconds  # more than either half holds
 
 
-async def test_a_transfer_starts_the_new_partys_stream(recorder, bot, person):
-    running = await recorder()
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_a_transfer_starts_the_new_partys_stream(recorder, bot, person, workers):
+    running = await recorder(workers=workers)
     sbc = await running.client()
     [port] = await sbc.record(sdp(audio(1)), metadata(BOT))
     await play(port, before := packets(bot))
@@ -104,8 +105,11 @@ async def test_a_transfer_starts_the_new_partys_stream(recorder, bot, person):
     assert (await running.get("/calls/original/verdict", party=AGENT))["verdict"] == "unmarked"
 
 
-async def test_one_recording_carries_call_after_call_and_streams_come_and_go(recorder, person):
-    running = await recorder()
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_one_recording_carries_call_after_call_and_streams_come_and_go(
+    recorder, person, workers
+):
+    running = await recorder(workers=workers)
     sbc = await running.client()
     [first] = await sbc.record(sdp(audio(1)), metadata(BOT))
     await play(first, packets(person[:8000]))
@@ -132,8 +136,9 @@ async def test_a_mix_or_a_stream_that_no_one_claims_has_no_party(recorder, perso
     assert heard(await running.summaries()) == [("next", "", None, 2)]
 
 
-async def test_srtp_is_read_through_a_new_key_and_plain_rtp_never(recorder, bot):
-    running = await recorder()
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_srtp_is_read_through_a_new_key_and_plain_rtp_never(recorder, bot, workers):
+    running = await recorder(workers=workers)
     sbc, plain = await running.client(), packets(bot)
     early, old = protect(plain[:200])
     late, new = protect(plain[200:], "AEAD_AES_128_GCM", seed=1)

@@ -49,7 +49,7 @@ class Recording:
         self.sdp = ""  # the last that we sent
         self._hub, self._call, self._group, self._host = hub, call, group, host
         self._legs: dict[int, _Leg] = {}  # by the place of the `m=` line
-        self._running: set[RtpSource] = set()
+        self._running: dict[RtpSource, Posting[PortJob[Call]]] = {}
         self._secret, self._version = secrets.token_bytes(), 0
         self._own_id = invite.call_id
         self._stated_id = (invite.header("x-original-call-id") or "")[:MAX_ID_CHARS]
@@ -88,8 +88,14 @@ class Recording:
                 leg.label = offer.accepted[place].sections[0].label
         self._name_speakers()
         for leg in new.values():
-            self._running.add(leg.source)
+            self._running[leg.source] = leg.posting
             self._group.create_task(self._read(leg))
+
+    async def settled(self) -> None:
+        """Answer only after this, or a new party's first packets might pass for the last one's."""
+        for posting in list(self._running.values()):
+            await posting.settled()
+        self._call.carry_only({leg.posting.job.speaker.call_id for leg in self._legs.values()})
 
     def answer(self, offer: Offer) -> str:
         host = self._hub.settings.sip_advertise or self._host
@@ -107,7 +113,7 @@ class Recording:
     async def _read(self, leg: _Leg) -> None:
         await leg.posting.run()
         leg.source.close()
-        self._running.remove(leg.source)
+        del self._running[leg.source]
 
     def _versioned(self, sdp: str) -> str:
         """The version goes up only with a change (RFC 3264, 8)."""

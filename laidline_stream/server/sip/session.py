@@ -125,6 +125,7 @@ class Session:
             recording.discard(new)
             raise SipError("it was cancelled", 487)
         recording.apply(offer, body.metadata, new)
+        await recording.settled()
         sdp = recording.answer(offer) if offer else recording.offer_again() if is_invite else ""
         headers = [("Record-Route", hop) for hop in message.values("record-route")]
         if timer:
