@@ -27,11 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, default=0, help="processes that run the codecs")
     parser.add_argument("--batch", type=int, default=12, help="clips in a step")
     parser.add_argument("--rate", type=float, default=1.5e-3, help="peak learning rate")
-    parser.add_argument(
-        "--adversarial",
-        action="store_true",
-        help="let a controller pick the paths, instead of chance",
-    )
     parser.add_argument("--seed", type=int, default=0)
 
 
@@ -64,7 +59,6 @@ def run(args: argparse.Namespace) -> int:
         batch=args.batch,
         seed=args.seed,
         resumed=args.resume is not None,
-        adversarial=args.adversarial,
     )
     progress = (args.resume and Progress.unfinished(Path(args.resume))) or Progress(recipe)
     print(progress.recipe, flush=True)

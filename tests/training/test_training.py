@@ -76,9 +76,8 @@ def test_workers_take_the_same_step_as_one_process(corpus):
     assert first_step(1).bits_per_chip == pytest.approx(first_step(0).bits_per_chip)
 
 
-@pytest.mark.parametrize("adversarial", [False, True])
-def test_a_stopped_run_goes_on_from_its_progress_until_its_minutes_are_spent(corpus, adversarial):
-    recipe = Recipe(minutes=60, batch=3, adversarial=adversarial)
+def test_a_stopped_run_goes_on_from_its_progress_until_its_minutes_are_spent(corpus):
+    recipe = Recipe(minutes=60, batch=3)
     Progress(recipe, minutes=60 - 1e-6, step=900, multipliers={"snr": 0.5}).save(corpus)
     (last,) = train(*weights.load(SHIPPED_WEIGHTS), corpus, Progress.unfinished(corpus))
     assert (last.recipe, last.step) == (recipe, 901)

@@ -15,8 +15,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from laidline_sims.training import framing, quality
-from laidline_sims.training.adversary import Adversary
-from laidline_sims.training.channel import draw_example, training_channel
+from laidline_sims.training.channel import draw_example
 from laidline_sims.training.compatible import Released
 from laidline_sims.training.networks import MarkerNetwork, ReaderNetwork
 from laidline_sims.training.optimiser import Optimiser
@@ -82,9 +81,6 @@ def _steps(
     optimisers = [Optimiser(marker, 0.7 * recipe.rate), Optimiser(reader, recipe.rate)]
     released = Released(device, spread)
     released_reads = math.ceil(RELEASED_READS * recipe.batch)
-    adversary = (
-        Adversary(training_channel(corpus), spread).to(device) if recipe.adversarial else None
-    )
     # The multipliers start where they settle, or lower for a new mark that has yet to pay its way.
     pressure = 1.0 if recipe.resumed else 0.2
     budgets = {
@@ -105,10 +101,7 @@ def _steps(
             released.record(clean, chips, scenes, rng)
         mark, gains, power = framing.embed(marker, clean, chips)
         marked = clean + mark
-        if adversary:
-            heard = adversary.transmit(reader, marked, rng)
-        else:
-            heard = transmit(reader, marked, scenes, rng, spread)
+        heard = transmit(reader, marked, scenes, rng, spread)
         examples = spread(draw, seeds(recipe.batch, rng))  # workers draw while the networks learn
         old_heard, old_chips = released.draw(math.ceil(RELEASED_MARKS * recipe.batch))
         logits = framing.read(reader, torch.cat([heard, old_heard]))
@@ -121,9 +114,7 @@ def _steps(
             - (carried * _urgency(logits)).sum() / recipe.batch
             - RELEASED_READER_WEIGHT * information(old_logits, chips[:released_reads]).mean()
         )
-        (loss + adversary.bonus() if adversary else loss).backward()
-        if adversary:
-            adversary.learn()
+        loss.backward()
         for optimiser in optimisers:
             optimiser.step(progress.schedule(step))
         progress.step += 1

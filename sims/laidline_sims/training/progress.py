@@ -20,7 +20,6 @@ class Recipe:
     distance_db: float = 2.2
     seed: int = 0
     resumed: bool = False
-    adversarial: bool = False  # a controller picks the paths, instead of chance
 
 
 @dataclass
