@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
+from laidline_sims.path import parse_path
 from laidline_stream import Marker
+from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.ripple.binder import RippleBinder
 from laidline_stream.carriers.ripple.binding import ERA_STEPS, STEP_SECONDS
+from laidline_stream.carriers.ripple.copying import read_chips, write_chips
 from support import KEY, detect, mark, speech
 
 RATE = 8000
@@ -37,3 +40,12 @@ def test_a_call_that_is_joined_as_an_era_ends_is_verified_as_soon_as_any(cut, re
     marked = mark(speech(RATE, cut + 5, 3), clock=lambda: last_step)
     events = detect(marked[round(cut * RATE) :], clock=lambda: last_step + reader_later)
     assert [event.t < 4.5 for event in events if event.event == "verified"] == [True]
+
+
+@pytest.mark.parametrize(("tempo", "verdict"), [(0, "copied"), (10, "identified")])
+def test_speech_at_another_tempo_is_never_called_copied(tempo, verdict):
+    """The change alone can part genuine words from their mark, so a copy must look no worse."""
+    carrier, marked = load_carrier("ripple"), mark(speech(RATE, 14))
+    copy = write_chips(carrier, speech(RATE, 14, 2), read_chips(carrier, marked))
+    heard = parse_path(f"tempo:{tempo}").apply(copy, RATE, np.random.default_rng(0))
+    assert detect(heard, clock=clock)[-1].verdict == verdict

@@ -34,6 +34,7 @@ COPIED_STRENGTH = 0.4  # under talk-over or noise, a genuine mark may fit as bad
 LEAST_STRENGTH = 0.3  # in any one block of speech that such a chip depends on
 CLEAR = 0.52  # strength
 
+_COPIED_TEMPO = 0.03  # a greater change moves the speech's features too far from their chips
 _MOST_BLOCKS = 300  # waiting for a decision
 _FIRST_SEARCH_CHIPS, _SEARCH_CHIPS, _FOUND_NATS = 20, 50, 3.0
 _UNMARKED_BLOCKS = 10  # of speech in a row on a clear line
@@ -249,7 +250,10 @@ class RippleBinder:
         heard = among["strength"][among["speech"]]
         if heard.sum() < CLEAR * len(heard):  # as when two voices take turns on top
             return []
-        found = self._dater.surely(chips, frames[frames["block"] >= chips[0]["block"]])
+        frames = frames[frames["block"] >= chips[0]["block"]]
+        if abs(_tempo(frames) - 1) > _COPIED_TEMPO:
+            return []
+        found = self._dater.surely(chips, frames)
         if found is None or found.nats > COPIED_NATS:
             return []
         ends = blocks["end"][chips["block"][[0, -1]] - self._first_block]
@@ -259,6 +263,14 @@ class RippleBinder:
 def _power(frames: Table) -> Floats:
     power: Floats = frames["weight"] * np.square(frames["belief"])
     return power
+
+
+def _tempo(frames: Table) -> float:
+    """How fast the pattern runs, between its pauses."""
+    moved = np.diff(frames["frame"]) % layout.PATTERN_FRAMES * layout.FRAME_SECONDS
+    passed = np.diff(frames["time"])
+    steady = (passed < 2 * BLOCK_SECONDS) & (abs(moved - passed) < BLOCK_SECONDS / 2)
+    return float(moved[steady].sum() / (passed[steady].sum() + 1e-9))
 
 
 def _rise(scores: list[float], started: bool) -> tuple[int, int, bool]:
