@@ -16,6 +16,7 @@ from laidline_stream.carriers.ripple import layout
 # Shares of the examples. Hard paths get more, since an easy one has little left to teach.
 FAMILIES = {
     "clean": 0.7,
+    "loss": 1.0,
     "noise": 3.3,
     "room": 3.6,
     "codec": 7.5,
@@ -43,6 +44,7 @@ CODECS = {
 }
 # WebRTC's suppressor is left out, so that there is one to test on.
 SUPPRESSORS = {"rnnoise": 3.0, "denoise": 1.0, "denoise:floor=measured": 1.0}
+LOSSES = {"loss:50,conceal=zero": 1.0, "loss:80,conceal=zero": 2.0}
 LEVELLERS = ("compressor", "agc")
 SNR_DB = (8, 24)
 HELD_OUT_NOISE = ("babble", "callcentre")  # the published matrices use these
@@ -94,7 +96,9 @@ class Channel:
             stages.append("opus:24")
         else:
             stages.append(str(rng.choice(["g711u", "g711a", "gain:0"])))
-        if rng.random() < 0.08:
+        if parts == ["loss"]:
+            stages.append(_pick(LOSSES, rng))
+        elif rng.random() < 0.08:
             stages.append("loss:10")
         snr_db = rng.uniform(17, 32) if mild else rng.uniform(*SNR_DB)
         return Scene(
