@@ -36,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
     if args.corpus:
         folders = [args.corpus / name for name in ("speech", "tts")]
         folders = [folder for folder in folders if folder.is_dir()] or [args.corpus]
-        files = [file for folder in folders for file in audio_files(folder, args.part)]
+        listed = audio_files(args.corpus, args.part)
+        files = [file for file in listed if any(map(file.is_relative_to, folders))]
     if len(files) < 2:
         raise LaidlineError("a forger needs other speech: give at least two recordings")
     strength = checked_strength(args.strength)

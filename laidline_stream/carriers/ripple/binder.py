@@ -1,7 +1,8 @@
 """Decides which speech one payload's mark was made for.
 
-Speech is verified only up to a new peak of the running score, so no good stretch vouches for
-what comes after it. A fall from the peak ends the span, and the next must earn its own start.
+Speech is verified only up to just before a new peak of the running score, so no good stretch
+vouches for what comes after it. A fall from the peak ends the span, and the next must earn its own
+start.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ from laidline_stream.carriers.ripple.heard import (
 from laidline_stream.payload.keys import Key
 
 START_NATS, FALL_NATS = 6.0, 5.0
+MARGIN_NATS = 1.0  # a span stops this far short of the peak, which other words may reach by luck
 # After speech that did not fit its mark, a start needs this share of that evidence too.
 DEBT_SHARE, MOST_DEBT = 0.3, 8.0
 EDGE_NATS, EDGE_BLOCKS = 2.5, 15  # at a stream's ends, speech may cost this much and be covered
@@ -153,11 +155,11 @@ class RippleBinder:
         while self._score():
             assert self._scored
             scores = self._scored[0]
-            first, peak, fell = _rise(scores.tolist(), self.is_weighing)
-            if not self.is_weighing and peak:
+            first, end, fell = _rise(scores.tolist(), self.is_weighing)
+            if not self.is_weighing and end:
                 first -= _affordable(scores[:first][::-1]) * (not self._ever_verified)
-            if peak:
-                claims += self._commit(first, peak)
+            if end:
+                claims += self._commit(first, end)
             elif not self.is_weighing:
                 break
             waited = np.count_nonzero(self._blocks["speech"] & self._blocks["marked"])
@@ -274,18 +276,22 @@ def _tempo(frames: Table) -> float:
 
 
 def _rise(scores: list[float], started: bool) -> tuple[int, int, bool]:
-    """Where the first good span starts, where it peaks (0 if none), and whether it then fell."""
-    first = peak = 0
+    """Where the first good span starts, where it ends so far (0 if none), and whether it fell."""
+    first = end = 0
     total = best = debt = 0.0
+    totals = [0.0]
     for n, score in enumerate(scores, 1):
         total += score
         if not started and total <= 0:
             first, total, debt = n, 0.0, min(MOST_DEBT, debt - DEBT_SHARE * total)
-        elif total > best and (started or total >= START_NATS + debt):
-            started, peak, best = True, n, total
+        totals.append(total)
+        if total > best and (started or total >= START_NATS + debt):
+            started, best = True, total
+            sure = (k for k in range(n, end, -1) if totals[k] <= best - MARGIN_NATS)
+            end = next(sure, end)
         elif started and total < best - FALL_NATS:
-            return first, peak, True
-    return first, peak, False
+            return first, end, True
+    return first, end, False
 
 
 def _affordable(scores: Floats) -> int:
