@@ -32,6 +32,12 @@ def fresh_clock():
 
 
 @pytest.fixture
+def one_date(fresh_clock):
+    """The date chooses the pad, and so how soon speech is verified. Live routes need today's."""
+    set_clock(1.8e9)
+
+
+@pytest.fixture
 def key_file(tmp_path):
     KEY.save(path := tmp_path / "bot.key")
     return path

@@ -49,7 +49,7 @@ def mark(audio, rate=8000, id=77, key=KEY, **options):
 
 
 def detect(audio, rate=8000, keys=(KEY,), carrier="ripple", **options):
-    detector = Detector(keys, rate, carrier=carrier, **options)
+    detector = Detector(keys, rate, carrier=carrier, **{"clock": clock, **options})
     return detector.feed(audio) + detector.close()
 
 

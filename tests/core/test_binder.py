@@ -11,6 +11,8 @@ from laidline_stream.carriers.ripple.binding import ERA_STEPS, STEP_SECONDS
 from laidline_stream.carriers.ripple.copying import read_chips, write_chips
 from support import KEY, detect, mark, speech
 
+pytestmark = pytest.mark.usefixtures("one_date")
+
 RATE = 8000
 NOW = 1.8e9
 
@@ -49,3 +51,14 @@ def test_speech_at_another_tempo_is_never_called_copied(tempo, verdict):
     copy = write_chips(carrier, speech(RATE, 14, 2), read_chips(carrier, marked))
     heard = parse_path(f"tempo:{tempo}").apply(copy, RATE, np.random.default_rng(0))
     assert detect(heard, clock=clock)[-1].verdict == verdict
+
+
+@pytest.mark.parametrize("seconds", [0.8, 1.2])
+@pytest.mark.parametrize("index", range(3))
+def test_unmarked_words_in_place_of_the_bots_are_in_no_verified_span(index, seconds):
+    call, words = mark(speech(RATE, 12, index)), speech(RATE, 12, index + 1)
+    size = round(seconds * RATE)
+    loudest = np.convolve(np.abs(words) > 0.02, np.ones(size), "valid").argmax()
+    call[5 * RATE :][:size] = words[loudest:][:size]
+    spans = [span for span in detect(call, clock=clock)[-1].spans if span.verdict == "verified"]
+    assert spans and not any(span.start < 5 + seconds / 2 < span.end for span in spans)

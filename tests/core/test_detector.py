@@ -9,6 +9,8 @@ from laidline_sims.path import parse_path
 from laidline_stream import Detector, Key, Keyring, LaidlineError, Marker
 from support import KEY, clock, detect, mark, speech
 
+pytestmark = pytest.mark.usefixtures("one_date")
+
 RATE = 8000
 
 
@@ -31,11 +33,11 @@ def silence(seconds):
     "path", ["bandpass > g711u", "g722", "g711a > loss:10", "invert > gain:-30"]
 )
 def test_presence_and_payload_come_in_time_from_any_sample(start, path):
-    heard = through(path, mark(speech(RATE, 10))[start:])[: 5 * RATE]
+    heard = through(path, mark(speech(RATE, 12))[start:])[: 8 * RATE]
     presence, payload, _, summary = detect(heard)
     assert presence.t <= 1.5
     assert (payload.issuer, payload.id) == (7, 77) and payload.t <= 4
-    assert (summary.verdict, summary.carrier, summary.t) == ("verified", "ripple", 5), summary.spans
+    assert (summary.verdict, summary.carrier, summary.t) == ("verified", "ripple", 8), summary.spans
 
 
 @settings(max_examples=15)

@@ -5,11 +5,13 @@ import pytest
 
 from laidline_stream.reading.inlet import Inlet
 from laidline_stream.streams import StreamSet
-from support import KEY, mark, speech
+from support import KEY, clock, mark, speech
+
+pytestmark = pytest.mark.usefixtures("one_date")
 
 
 def rounds_of_events(audio):
-    streams, found, scored = StreamSet([KEY], carrier="ripple"), [], 0
+    streams, found, scored = StreamSet([KEY], carrier="ripple", clock=clock), [], 0
     inlet = streams.open("call")
     for round, block in enumerate(audio.reshape(-1, 800)):
         inlet.write(block, 8000)

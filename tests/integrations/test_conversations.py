@@ -18,15 +18,11 @@ from integrations.talk import (
 )
 from laidline_stream import Key
 from laidline_stream.integrations import BotCall
-from support import KEY, clock, detect, set_clock
+from support import KEY, clock, detect
 
 STRANGER = Key(11, bytes(range(2, 34)))
 
-
-@pytest.fixture(autouse=True)
-def _one_date(fresh_clock):
-    """The date chooses the pad, and so how much evidence a short turn brings."""
-    set_clock(1.8e9)
+pytestmark = pytest.mark.usefixtures("one_date")
 
 
 @pytest.fixture
@@ -172,11 +168,12 @@ async def test_another_bot_is_reported_once_between_our_echoes(key, found, verdi
     assert events[1].issuer == key.issuer and events[-1].verdict == verdict
 
 
-async def test_a_bot_that_talks_over_us_is_verified():
+async def test_a_bot_that_talks_over_us_gives_its_own_payload():
     async with connected() as call, bot(OTHER_KEY, 5) as other:
         echo = echo_of(await say(call, voice(6)), gain=0.1)[: 6 * RATE]
         hear(call, echo + (await say(other, voice(6, 2))) // 2)
-        assert (await call.verdict(60)).id == 5
+        *_, summary = await events_of(call)
+    assert summary.id == 5 and summary.verdict in ("verified", "identified")
 
 
 @pytest.mark.usefixtures("no_payloads")

@@ -20,6 +20,7 @@ _FADING = 0.5  # for a block under half as strong as the line has been
 _HOLE = 0.5  # for each unmarked block of speech, up to HOLE_BLOCKS in a row
 _QUIET = 0.03  # softer speech earns less: it may be an original under a forger's pause
 _SKIP = 1.5  # for words left out at a pause, as barge-in does
+_FAINT, _LEAST_USUAL = 0.3, 0.4  # of a line's usual strength, if that is enough to tell by
 HOLE_BLOCKS = 4  # so much unmarked speech in a row is never covered
 CUT = -1e3
 
@@ -40,7 +41,7 @@ def block_scores(
     reached: int,
     usual_strength: float,
 ) -> tuple[Floats, NDArray[np.int64]]:
-    """The scores, and each block's last row of `frames`, or -1 if it has none in order.
+    """The scores, and each block's last row of `frames`, or -1 if it shows no mark in order.
 
     `positions` count frames since the epoch. Those up to `reached` have been verified before.
     """
@@ -87,4 +88,9 @@ def block_scores(
             hole += 1
             if hole <= HOLE_BLOCKS:
                 scores[at] -= _PRICE + _HOLE * usual_strength**2 + _HOLE * repeats[at]
+    # A path can run straight through unmarked words, if the mark goes on where it would have.
+    for at in range(len(blocks)):
+        is_faint = blocks[at].strength < _FAINT * usual_strength
+        if is_faint and blocks[at].speech and usual_strength > _LEAST_USUAL:
+            last_rows[at] = -1
     return scores, last_rows

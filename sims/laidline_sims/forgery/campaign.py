@@ -187,6 +187,12 @@ TABLES = {
                 )
                 for seconds in (0.25, 0.5, 1, 2)
             },
+            **{
+                f"{seconds:g} s of other words, unmarked": _forged(
+                    attacks.splice, start=5, seconds=seconds, copied=False
+                )
+                for seconds in (0.25, 0.5, 1, 2)
+            },
             **{f"Gradient steps, {db} dB RMS": _forged(attacks.steer, db=db) for db in (4.5, 6)},
             "The original mixed in at -6 dB": _forged(attacks.copy, mixed_db=-6),
             "All of its envelope imposed": _forged(attacks.impose, share=1),
