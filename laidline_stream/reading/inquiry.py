@@ -80,6 +80,13 @@ class Inquiry:
         end = min(len(blocks), asked + _MOST_NEW_BLOCKS)
         sounds = [n for n in range(decided) if blocks[n].sound]
         again = sounds[-self._overlap] if len(sounds) >= self._overlap else 0
+        # Where sound was cut out, the issuer would take the pattern to run on, and lose its place.
+        for cut in _cuts(blocks[:end]):
+            if blocks[cut - 1].sound or blocks[cut].sound:
+                if cut > asked:
+                    end = cut
+                    break
+                again = max(again, cut)
         del blocks[: (first := max(end - most, again))]
         sent = blocks[: end - first]
         self._asked, self._asked_at = sent[-1].end, t
@@ -136,12 +143,17 @@ class Inquiry:
         return bisect_right(self._blocks, t + 1e-3, key=lambda block: block.end)
 
 
+def _cuts(blocks: list[Block]) -> list[int]:
+    """The places of the blocks before which some audio was left out."""
+    length = len(blocks[0].pcm) / 2 / RATE
+    return [n for n, (a, b) in enumerate(pairwise(blocks), 1) if b.end - a.end > 1.5 * length]
+
+
 def _placed(claims: tuple[Claim, ...], sent: list[Block]) -> Iterator[Claim]:
     """In the stream's time. No claim reaches over audio that was cut out of the question."""
     length = len(sent[0].pcm) / 2 / RATE
-    cuts = [n for n, (a, b) in enumerate(pairwise(sent), 1) if b.end - a.end > 1.5 * length]
     for claim in claims:
-        for first, last in pairwise([0, *cuts, len(sent)]):
+        for first, last in pairwise([0, *_cuts(sent), len(sent)]):
             start, end = max(claim.start, first * length), min(claim.end, last * length)
             if end > start:
                 shift, later = sent[first].end - (first + 1) * length, start - claim.start

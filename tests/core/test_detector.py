@@ -47,7 +47,7 @@ def test_chunking_changes_no_event(rate, sizes):
     whole = detect(call, rate)
     assert story(whole) == ["presence", 77, "lost", "mixed"] and len(whole) == 6
     cuts = np.cumsum(np.resize(sizes, 300))
-    detector = Detector([KEY], rate, carrier="ripple")
+    detector = Detector([KEY], rate, carrier="ripple", clock=clock)
     assert [e for c in np.split(call, cuts) for e in detector.feed(c)] + detector.close() == whole
 
 

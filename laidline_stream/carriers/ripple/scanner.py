@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,6 +22,7 @@ EAGER, RELAXED = 1, 5
 
 DOUBTFUL_BLOCKS = 3  # the newest can look marked by luck, with nothing after them to object
 MOST_PATIENCE = 8.0
+_LUCKY_BLOCKS, _GAP_BLOCKS = 10, 20  # so few that look marked, before so many of unmarked speech
 
 
 class RippleScanner:
@@ -126,7 +128,7 @@ class RippleScanner:
             sound=sound,
             present=True,
             supported=supported,
-            age=(blocks + 1 - int((shares > 0.5).argmax())) * BLOCK_SECONDS,
+            age=(blocks + 1 - _first_marked(marked, each)) * BLOCK_SECONDS,
             patience=self._patience(),
             reads=reads,
             placed=stretch,
@@ -135,3 +137,13 @@ class RippleScanner:
     def _patience(self) -> float:
         unjudged = (RELAXED + DOUBTFUL_BLOCKS) * BLOCK_SECONDS
         return min(MOST_PATIENCE, unjudged + self._support.seconds_to_show)
+
+
+def _first_marked(shares: list[float], flags: list[list[float]]) -> int:
+    """A path may begin by luck, and then wait through other speech for the real mark."""
+    marked = [block for block, share in enumerate(shares) if share > 0.5]
+    first = marked[0] if marked else 0
+    for before, after in pairwise(marked[: _LUCKY_BLOCKS + 1]):
+        if sum([is_speech for is_speech, _ in flags[before + 1 : after]]) >= _GAP_BLOCKS:
+            first = after
+    return first
