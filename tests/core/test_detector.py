@@ -52,7 +52,7 @@ def test_chunking_changes_no_event(rate, sizes):
 
 
 def test_an_event_is_returned_as_soon_as_its_audio_is_in():
-    call, detector, late = mark(speech(16000, 5), 16000), Detector([KEY], 16000), []
+    call, detector, late = mark(speech(16000, 6), 16000), Detector([KEY], 16000, clock=clock), []
     for end in range(160, len(call), 160):
         late += [end / 16000 - event.t for event in detector.feed(call[end - 160 : end])]
     assert len(late) == 3 and all(-0.001 <= lag <= 0.011 for lag in late)
