@@ -5,6 +5,7 @@ The recordings are the bundled Piper speech (see laidline_stream/samples/CREDITS
 
 import hashlib
 import hmac
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,21 @@ def test_a_version_1_recording_gives_its_payload(name, id):
     *_, summary = read_file(HERE / name, StreamSet([KEY], carrier="ripple"))
     assert (summary.verdict, summary.issuer, summary.id) == ("identified", 40001, id)
     assert "format 1" in summary.cause
+
+
+@pytest.mark.parametrize(
+    ("name", "id"), [("ripple-v2-clean.flac", ID), ("ripple-v2-amr.flac", 67108863)]
+)
+@pytest.mark.parametrize("years_later", [0, 30])
+def test_a_version_2_recording_is_verified_and_dated(name, id, years_later):
+    spoken = datetime.fromisoformat("2027-01-08T12:00:00Z")
+    streams = StreamSet(
+        [KEY], carrier="ripple", clock=lambda: spoken.timestamp() + years_later * 3.2e7
+    )
+    *_, summary = read_file(HERE / name, streams)
+    assert (summary.verdict, summary.issuer, summary.id) == ("verified", 40001, id)
+    span = next(span for span in summary.spans if span.verdict == "verified")
+    assert abs((datetime.fromisoformat(span.spoken_at) - spoken).total_seconds() - span.start) < 6
 
 
 def order(label, n):
