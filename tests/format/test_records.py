@@ -31,13 +31,13 @@ def test_a_version_1_ledger_gives_its_records_whole(ledger, stored):
     assert {name: found[name] for name in stored} == stored
 
 
-def test_its_id_leads_to_its_records_and_is_not_issued_again(ledger):
+def test_its_id_leads_to_its_records_and_still_counts_as_used(ledger):
     marked, heard = ledger.trace(ISSUER, ID)
     assert [[record["key"] for record in records] for records in (marked, heard)] == [
         [MARKED["key"]],
         [HEARD["key"]],
     ]
-    assert ledger.record("mark").issue(ISSUER) == ID + 1
+    assert ledger.ids_left() == {ISSUER: 2**26 - 1}
 
 
 def test_a_version_1_report_holds_against_its_card(monkeypatch, capsys):
