@@ -62,3 +62,10 @@ def test_unmarked_words_in_place_of_the_bots_are_in_no_verified_span(index, seco
     call[5 * RATE :][:size] = words[loudest:][:size]
     spans = [span for span in detect(call, clock=clock)[-1].spans if span.verdict == "verified"]
     assert spans and not any(span.start < 5 + seconds / 2 < span.end for span in spans)
+
+
+@pytest.mark.parametrize("pause", [1.0, 1.1, 1.2, 1.3])
+def test_the_first_words_of_a_takeover_after_a_pause_are_not_verified(pause):
+    bot, silence = mark(speech(RATE, 5)), np.zeros(round(pause * RATE), np.float32)
+    *_, summary = detect(np.concatenate([bot, silence, speech(RATE, 3, 2)[2000:]]))
+    assert 4 < max(span.end for span in summary.spans if span.verdict == "verified") < 5.3

@@ -6,6 +6,7 @@ start.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +35,7 @@ EDGE_NATS, EDGE_BLOCKS = 2.5, 15  # at a stream's ends, speech may cost this muc
 COPIED_CHIPS, COPIED_NATS = 55, -4.5
 COPIED_STRENGTH = 0.4  # under talk-over or noise, a genuine mark may fit as badly as a copy
 LEAST_STRENGTH = 0.3  # in any one block of speech that such a chip depends on
-CLEAR = 0.52  # strength
+CLEAR, VERY_CLEAR = 0.52, 0.62  # strength
 
 _COPIED_TEMPO = 0.03  # a greater change moves the speech's features too far from their chips
 _MOST_BLOCKS = 300  # waiting for a decision
@@ -206,6 +207,9 @@ class RippleBinder:
             self._pad = dating.salt, int(dating.steps[last])
             self._anchor = frames[last : last + 1].copy()
             self._anchor["nats"], self._anchor["weight"] = np.inf, 0
+        if hole:  # which may go on past these blocks
+            after = zip(self._blocks["speech"][end:].tolist(), rows[end:].tolist(), strict=True)
+            hole += sum([speech for speech, _ in takewhile(lambda block: block[1] < 0, after)])
         if claims and start is not None and hole < scoring.HOLE_BLOCKS:
             claims[-1] = claims[-1]._replace(end=float(self._blocks[end - 1]["end"]))
         self._drop(end)
@@ -256,7 +260,9 @@ class RippleBinder:
         if abs(_tempo(frames) - 1) > _COPIED_TEMPO:
             return []
         found = self._dater.surely(chips, frames)
-        if found is None or found.nats > COPIED_NATS:
+        # A loud echo leaves a line only just clear, and can spoil a genuine fit a little.
+        is_sure = heard.sum() > VERY_CLEAR * len(heard)
+        if found is None or found.nats > COPIED_NATS * (1 if is_sure else 2):
             return []
         ends = blocks["end"][chips["block"][[0, -1]] - self._first_block]
         return [Claim("copied", float(ends[0]) - BLOCK_SECONDS, float(ends[1]))]
