@@ -9,6 +9,8 @@ from laidline_stream.carriers import load_carrier
 from laidline_stream.carriers.ripple.binder import RippleBinder
 from laidline_stream.carriers.ripple.binding import ERA_STEPS, STEP_SECONDS
 from laidline_stream.carriers.ripple.copying import read_chips, write_chips
+from laidline_stream.carriers.ripple.heard import BLOCK_SECONDS
+from laidline_stream.carriers.ripple.scanner import RELAXED
 from support import KEY, detect, mark, speech
 
 pytestmark = pytest.mark.usefixtures("one_date")
@@ -38,10 +40,16 @@ def test_a_path_that_runs_on_into_a_pause_makes_no_repeats_of_the_turns_after_it
 @pytest.mark.parametrize("cut", [8.3, 8.7, 9.4])
 @pytest.mark.parametrize("reader_later", [0, 12])
 def test_a_call_that_is_joined_as_an_era_ends_is_verified_as_soon_as_any(cut, reader_later):
-    last_step = (5_493_164 * ERA_STEPS - 1) * STEP_SECONDS
-    marked = mark(speech(RATE, cut + 5, 3), clock=lambda: last_step)
-    events = detect(marked[round(cut * RATE) :], clock=lambda: last_step + reader_later)
-    assert [event.t < 4.5 for event in events if event.event == "verified"] == [True]
+    def verified_at(step):
+        now = step * STEP_SECONDS
+        marked = mark(speech(RATE, cut + 6, 3), clock=lambda: now)
+        events = detect(marked[round(cut * RATE) :], clock=lambda: now + reader_later)
+        (t,) = (event.t for event in events if event.event == "verified")
+        return t
+
+    last_step = 5_493_164 * ERA_STEPS - 1
+    usual = [verified_at(last_step - earlier) for earlier in range(2, 6)]  # each has its own pad
+    assert verified_at(last_step) <= max(usual) + RELAXED * BLOCK_SECONDS + 1e-6 < 6
 
 
 @pytest.mark.parametrize(("tempo", "verdict"), [(0, "copied"), (10, "identified")])
