@@ -26,7 +26,7 @@ from laidline_stream.carriers.ripple.heard import (
 )
 from laidline_stream.payload.keys import Key
 
-START_NATS, FALL_NATS = 6.0, 5.0
+START_NATS, FALL_NATS = 7.5, 5.0
 MARGIN_NATS = 1.0  # a span stops this far short of the peak, which other words may reach by luck
 # After speech that did not fit its mark, a start needs this share of that evidence too.
 DEBT_SHARE, MOST_DEBT = 0.3, 8.0
