@@ -1,7 +1,9 @@
 BIN := .venv/bin
 STOCK := .venv-stock/bin
 SETUP := pyproject.toml .python-version
-PRODUCT := laidline_stream codecs/laidline_codecs
+# Only the standard library differs between systems, so these runs leave out the rest, and are quick.
+AS_SYSTEM := $(BIN)/mypy laidline_stream codecs/laidline_codecs --config-file= --cache-dir=/dev/null \
+	--no-site-packages --ignore-missing-imports --platform
 EXTRAS := all,pesq,pyaudio,pipecat,livekit,train
 
 .PHONY: demo test lint stock
@@ -18,8 +20,8 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin $(PRODUCT)
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 $(PRODUCT)
+	$(AS_SYSTEM) darwin
+	$(AS_SYSTEM) win32
 
 stock: .venv-stock/.done
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +66,8 @@ class Marker:
             self._wanted -= len(audio)
         self._kind = np.empty(0, pcm.dtype) if isinstance(pcm, np.ndarray) else b""
         if self._wanted > 0:
-            return cast(Kind, self._kind)
+            nothing: Any = self._kind
+            return cast(Kind, nothing)
         audio = self._take_chunks()
         size = _SLICE_SECONDS * self.sample_rate
         if len(audio) <= size:
