@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
-Samples = NDArray[np.int16]
+type Samples = NDArray[np.int16]
 
 
 class CodecError(ValueError):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from laidline_stream.ledger.unmarked import Unmarked
 from laidline_stream.marking.marker import Marker
 
-Samples = NDArray[Any]  # (samples, channels), int16 or float
+type Samples = NDArray[Any]  # (samples, channels), int16 or float
 
 RETRY_SECONDS = 2.0  # of audio passed through after a failure, unless the turn ends first
 STUCK_SECONDS = 5.0  # a thread that takes this long over one slice has failed

@@ -33,10 +33,11 @@ def hold_reloads(held: bool) -> None:
 
 
 def descriptor_limit() -> int:
-    if sys.platform == "win32":
-        return NO_LIMIT
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return NO_LIMIT if limit == resource.RLIM_INFINITY else limit
+    if sys.platform != "win32":
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if limit != resource.RLIM_INFINITY:
+            return limit
+    return NO_LIMIT
 
 
 def raise_descriptor_limit() -> None:

@@ -35,7 +35,7 @@ def send_sockets(link: socket.socket, sockets: Sequence[socket.socket]) -> None:
 
 def receive_sockets(link: socket.socket, count: int) -> list[socket.socket]:
     """Fewer come if this process has run out of descriptors."""
-    sockets = []
+    sockets: list[socket.socket] = []
     if sys.platform != "win32" and count:
         for descriptor in socket.recv_fds(link, 1, count)[1]:
             sockets.append(sock := socket.socket(fileno=descriptor))

@@ -184,9 +184,10 @@ async def test_a_call_that_cannot_be_marked_goes_on(options, stages):
 
 async def test_ids_are_never_reused_when_they_run_out(tmp_path):
     counter, errors = IdCounter(tmp_path / "few", range(5, 6)), []
-    async with new_call(id=counter) as first:
+    db = f"sqlite:///{tmp_path}/ledger"  # in which no other test has used id 5
+    async with new_call(id=counter, db=db) as first:
         await first.start_marking()
-    async with new_call(id=counter, on_failure=errors.append) as call:
+    async with new_call(id=counter, db=db, on_failure=errors.append) as call:
         assert np.array_equal(await say(call, voice(1)), voice(1))
     assert first.record.id == 5
     assert [type(error) for error in errors] == [IdsExhausted]

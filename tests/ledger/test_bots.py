@@ -23,8 +23,8 @@ def only_record(db):
 async def test_a_recording_leads_back_to_its_call(db, tmp_path, key_file, capsys):
     async with new_call(id=None, db=db, reference="order 5") as call:
         assert only_record(db)["ids"][0]["id"] == call.record.id
-        call.hear(mark(speech(8000, 4), id=12), 8000)
-        await call.verdict(60)
+        call.hear(mark(speech(8000, 8), id=12), 8000)
+        assert (await call.verdict(60)).verified
         said = await say(call, voice(4))
     record = only_record(db)
     assert [(i["role"], i["id"]) for i in record["ids"]] == [

@@ -18,7 +18,7 @@ from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.audioseal.calibrate import calibrate
 from laidline_stream.carriers.audioseal.layout import CELL_BITS, CELL_FRAMES, CELLS
 
-Ints = NDArray[np.int64]
+type Ints = NDArray[np.int64]
 
 _LEAST_FRAMES = 4  # of speech; a cell with fewer is an erasure
 _ODD_CELL_COST = 0.5  # of a typical cell's gain: noise alone gains up to about a third

@@ -8,7 +8,7 @@ from laidline_stream.base.errors import LaidlineError
 from laidline_stream.carriers.audioseal.layout import FRAME, SAMPLE_RATE
 from laidline_stream.carriers.audioseal.weights import INSTALL_HINT
 
-Flags = NDArray[np.bool_]
+type Flags = NDArray[np.bool_]
 
 try:
     import webrtcvad

@@ -12,7 +12,7 @@ from laidline_stream.base.jit import kernel
 from laidline_stream.carriers.spectra import HOP, OVERLAP, RATE, spectra_of
 from laidline_stream.carriers.speech.features import BLOCK_HOPS, FEATURES, MEMORY_ROWS, describe
 
-Flags = NDArray[np.bool_]
+type Flags = NDArray[np.bool_]
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("weights") / "speech.npz"
 LAYERS = ("entry", "from_input", "from_state", "exit")  # a row for each input, then the bias
