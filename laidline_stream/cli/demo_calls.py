@@ -25,7 +25,8 @@ from laidline_stream.sources.rtp import RtpSource
 
 ISSUER, ID = 42, 1234
 LINE_RATE = 8000
-SECONDS, TAKEOVER_SECONDS, PACKET_SECONDS, LOSS = 12, 6, 0.02, 0.05
+# A copy takes 6 to 15 s to show on this line, as the key and the time fall.
+SECONDS, TAKEOVER_SECONDS, PACKET_SECONDS, LOSS = 20, 10, 0.02, 0.05
 STORIES = {
     "genuine": "the bot",
     "copied": "another voice, with the bot's mark copied onto it",
@@ -48,8 +49,8 @@ async def _call(audio: Floats, ssrc: int, address: tuple[str, int]) -> None:
 
 def _calls(key: Key, carrier: Carrier[Any]) -> dict[str, tuple[Floats, str]]:
     """Each call's audio, and the verdict that it should get."""
-    paths = speech_paths()
-    bot, other = (read_mono(paths[n], LINE_RATE)[: SECONDS * LINE_RATE] for n in (0, 2))
+    clips = [read_mono(path, LINE_RATE) for path in speech_paths()]
+    bot, other = (np.concatenate(clips[n : n + 2])[: SECONDS * LINE_RATE] for n in (0, 2))
     marker = Marker(key, ID, LINE_RATE, carrier=carrier)
     marked = np.concatenate((marker.feed(bot), np.asarray(marker.flush())))
     if carrier.name != "ripple":  # its mark binds no words
