@@ -7,6 +7,7 @@ cost swings with torch's version and the machine, so the main parts also run on 
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,13 +16,14 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 FIRST_RELEASE = "4079c89"
 
+_ROUTES = "server_routes.py --calls 200 --seconds 15 --route rtp --route twilio --route whip"
 PARTS = {
     "calls": "rtp_calls.py 300",
     "calls-marked": "rtp_calls.py 200 --all-marked",
     "calls-latency": "rtp_calls.py",
-    "server": "server_routes.py --calls 200 --seconds 20",
-    "server-worker": "server_routes.py --calls 200 --seconds 20 --workers 1"
-    " --route rtp --route twilio --route audiosocket --route whip",
+    "server": f"{_ROUTES} --route 'registered rtp' --route jambonz --route audiosocket",
+    "server-worker": f"{_ROUTES} --workers 1",
+    "server-all": "server_routes.py",
     "server-audioseal": "server_routes.py --carrier audioseal --calls 8",
     "workers": "workers.py",
     "reading": "reading.py",
@@ -52,7 +54,7 @@ def first_release():
 def run(part, root):
     paths = os.pathsep.join(str(root / folder) for folder in ("", "codecs", "sims"))
     environment = {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": paths}
-    command = [sys.executable, *PARTS[part].split()]
+    command = [sys.executable, *shlex.split(PARTS[part])]
     return subprocess.run(command, cwd=root / "benches", env=environment).returncode
 
 
