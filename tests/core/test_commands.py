@@ -61,7 +61,7 @@ def test_mark_writes_the_format_that_the_suffix_names(cli, suffix):
 
 
 def test_channels_get_fresh_recorded_ids_and_near_identical_ones_share(cli):
-    ours, theirs = speech(16000, 6), speech(16000, 6, 2)
+    ours, theirs = speech(16000, 10), speech(16000, 10, 2)
     write_wav("in.wav", ours, theirs, 0.6 * ours + 0.01 * theirs)
     assert cli("mark in.wav out.wav --key bot.key --db sqlite:///db --reference R1")[::2] == (0, "")
     events = json_lines(cli("detect out.wav --key bot.key --json")[1])
@@ -83,7 +83,7 @@ def test_only_an_id_of_ones_own_can_do_without_the_ledger(cli, tmp_path, monkeyp
 
 
 def test_a_files_age_is_judged_only_if_asked(cli):
-    write_wav("old.wav", mark(speech(16000, 6), 16000, clock=lambda: clock() - 3600))
+    write_wav("old.wav", mark(speech(16000, 10), 16000, clock=lambda: clock() - 3600))
     assert verdicts(cli("detect old.wav --key-dir . --json")[1]) == {"old.wav": "verified"}
     status, out, _ = cli("detect old.wav --key-dir . --max-age 300")
     assert status == 0 and "summary   replayed, issuer 7 id 77" in out
